@@ -1,0 +1,1 @@
+"""Entry points for a checkout, and published results. Not part of the wheel."""

@@ -1,0 +1,3 @@
+from tokwm_jax.cli.main import main
+
+raise SystemExit(main())

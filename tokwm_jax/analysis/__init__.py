@@ -1,0 +1,1 @@
+"""Metrics, tables and plots. Reads run folders and needs no JAX."""

@@ -1,0 +1,137 @@
+"""Reading a run folder's logs, finished or not."""
+
+import json
+import logging
+import math
+import statistics
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokwm_jax.core import files
+from tokwm_jax.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MODES = ("aware", "agnostic")
+CONTROLS = ("blindfolded", "random", "held")
+
+
+class Evaluation(NamedTuple):
+    step: int
+    tasks_done: int
+    boundary: bool
+    game: str
+    mode: str
+    returns: list[float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def error(self) -> float | None:
+        """The mean's standard error over episodes."""
+        return (
+            statistics.stdev(self.returns) / math.sqrt(len(self.returns)) if len(self.returns) > 1 else None
+        )
+
+
+class Run(NamedTuple):
+    folder: Path
+    config: dict[str, Any]
+    evaluations: list[Evaluation]  # by step
+    pretrained: dict[str, Any] | None
+
+    @property
+    def games(self) -> list[str]:
+        """One cycle's sequence, in which a game may come twice."""
+        return self.config["games"]
+
+    @property
+    def tasks(self) -> int:
+        return len(self.games) * self.config.get("cycles", 1)
+
+    def select(self, game: str, mode: str) -> list[Evaluation]:
+        return [row for row in self.evaluations if row.game == game and row.mode == mode]
+
+
+def read(folder: Path) -> Run:
+    if not (folder / "config.json").is_file():
+        problem = "has no config.json, so it is not a run folder" if folder.exists() else "does not exist"
+        inside = sorted(path.parent for path in folder.glob("*/evaluations.jsonl"))
+        raise InputError(f"{folder} {problem}" + (f"; did you mean {inside[0]}?" if inside else ""))
+    config = files.read_json(folder / "config.json")
+    games = config.get("games")
+    if not (isinstance(games, list) and games and all(isinstance(game, str) for game in games)):
+        raise InputError(f"{folder / 'config.json'}: games must be a list of names")
+    for key, value in {
+        "steps_per_game": config.get("steps_per_game"),
+        "cycles": config.get("cycles", 1),
+    }.items():
+        if not _is_count(value) or value == 0:
+            raise InputError(f"{folder / 'config.json'}: {key} must be a whole number above 0")
+        config[key] = int(value)
+    record = next(filter(Path.is_file, (folder / "run.json", folder / "provenance.json")), None)
+    pretrained = files.read_json(record).get("pretrained") if record else None
+    return Run(folder, config, _read_evaluations(folder / "evaluations.jsonl", games), pretrained)
+
+
+def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist; a run writes it once pretraining is over")
+    raw = path.read_bytes()
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    # Not `splitlines`, which also splits at characters that a JSON string may hold.
+    lines = [
+        (number, line)
+        for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1)
+        if line.strip()
+    ]
+    rows: dict[tuple[int, str, str], Evaluation] = {}
+    for number, line in lines:
+        try:
+            row = _parse(json.loads(line), games)
+        except json.JSONDecodeError as error:
+            if number != lines[-1][0]:
+                raise InputError(f"{path}, line {number}: not JSON ({error.msg})") from error
+            log.warning("%s, line %d: cut short, as by a kill; left out", path, number)
+            continue
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
+        if rows.get((row.step, row.game, row.mode), row) != row:
+            log.warning("%s, line %d: replaces an earlier row for the same step, game and mode", path, number)
+        rows[row.step, row.game, row.mode] = row
+    if not rows:
+        raise InputError(f"{path} holds no evaluation yet")
+    return sorted(rows.values(), key=lambda row: row.step)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_count(value: Any) -> bool:
+    return _is_number(value) and value >= 0 and value == int(value)
+
+
+def _parse(content: Any, games: list[str]) -> Evaluation:
+    if not isinstance(content, dict):
+        raise ValueError("expected a JSON object")
+    if missing := [name for name in Evaluation._fields if name not in content]:
+        raise ValueError(f"{missing[0]} is missing")
+    row = Evaluation(*(content[name] for name in Evaluation._fields))
+    for name, holds, wanted in [
+        ("step", _is_count(row.step), "a whole number"),
+        ("tasks_done", _is_count(row.tasks_done), "a whole number"),
+        ("boundary", isinstance(row.boundary, bool), "true or false"),
+        ("game", row.game in games, "one of config.json's games"),
+        ("mode", row.mode in MODES + CONTROLS, f"one of {', '.join(MODES + CONTROLS)}"),
+        (
+            "returns",
+            isinstance(row.returns, list) and row.returns and all(map(_is_number, row.returns)),
+            "a list of finite numbers",
+        ),
+    ]:
+        if not holds:
+            raise ValueError(f"{name} must be {wanted}, got {str(content[name])[:60]!r}")
+    return row._replace(step=int(row.step), tasks_done=int(row.tasks_done))

@@ -1,0 +1,1 @@
+"""Presets and commands: the one place that wires the parts together."""

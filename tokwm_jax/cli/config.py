@@ -1,0 +1,120 @@
+"""From a preset or a Python file, and overrides as people type them, to one checked configuration."""
+
+import dataclasses
+import decimal
+import math
+import re
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tokwm_jax.cli.presets import PRESETS
+from tokwm_jax.core import settings
+from tokwm_jax.core.errors import InputError, unknown
+from tokwm_jax.envs import games
+from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.protocol.config import ProtocolConfig
+
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(MethodConfig, ProtocolConfig):
+    @property
+    def pretraining_games(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.pretrain.games)) or self.distinct_games
+
+
+FIELDS = {key: field for key, _, field in settings.walk(Config())}
+
+
+def as_config_dict(preset: str) -> ConfigDict:
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    # Types are checked by `resolve`, which also takes 1e5 for a count.
+    return ConfigDict(dataclasses.asdict(resolve(preset)), type_safe=False)
+
+
+def resolve(source: str, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`source` is a preset's name or a Python file. `overrides` maps dotted keys to values or their text."""
+    changes = {**_read(source), **(overrides or {})}
+    config: Config = settings.replace(Config(), {key: _convert(key, value) for key, value in changes.items()})
+    if not config.games:
+        raise InputError("games is empty; name at least one")
+    config.check_protocol()
+    config.check_networks()
+    settings.require_multiple(
+        "pretrain.steps_per_game", config.pretrain.steps_per_game, "pretrain.envs", config.pretrain.envs
+    )
+    if config.replay_capacity < config.env.count * config.env.unroll:
+        raise InputError(
+            f"replay_capacity ({config.replay_capacity}) must hold one rollout, "
+            f"env.count x env.unroll ({config.env.count * config.env.unroll})"
+        )
+    return config
+
+
+def _read(source: str) -> dict[str, Any]:
+    if source in PRESETS:
+        return PRESETS[source]
+    if not source.endswith(".py"):
+        if Path(source).suffix or Path(source).exists():
+            raise InputError(f"--config takes a preset ({', '.join(PRESETS)}) or a .py file, got {source!r}")
+        raise unknown("preset", source, PRESETS)
+    if not Path(source).is_file():
+        raise InputError(f"the config file {source} does not exist")
+    try:
+        make = runpy.run_path(source).get("get_config")
+        made = make() if make else None
+    except Exception as error:  # the user's own code
+        raise InputError(f"the config file {source} failed: {type(error).__name__}: {error}") from error
+    made = made.to_dict() if isinstance(made, ConfigDict) else made
+    if not isinstance(made, Mapping):
+        raise InputError(
+            f"the config file {source} must define get_config(), returning a ConfigDict or a dict"
+        )
+    return settings.flatten(made)
+
+
+def _convert(key: str, value: Any) -> Any:
+    """`value`, or the text of one, as the type of its setting and within its range."""
+    if key not in FIELDS:
+        if inside := [name for name in FIELDS if name.startswith(key + ".")]:
+            raise InputError(f"{key} is a group of settings; set one of them, such as {inside[0]}")
+        raise unknown("setting", key, FIELDS)
+    kind, text = FIELDS[key].type, str(value).strip()
+    if kind is bool:
+        if text.lower() not in _TRUTH:
+            raise InputError(f"{key} must be true or false, got {value!r}")
+        value = _TRUTH[text.lower()]
+    elif kind is int or kind is float:
+        value = _number(key, text, whole=kind is int)
+    elif kind is str:
+        value = text.lower()
+    else:
+        names = (re.sub(r"^[\s'\"]+|[\s'\"]+$", "", name) for name in text.strip("[]()").split(","))
+        value = tuple(games.canonical_name(name) for name in names if name)
+    FIELDS[key].metadata["rule"].check(key, value)
+    return value
+
+
+def _number(key: str, text: str, whole: bool) -> int | float:
+    try:
+        number = decimal.Decimal(text)
+        if math.isfinite(number) and not (whole and number != int(number)):
+            return int(number) if whole else float(number)
+    except (decimal.InvalidOperation, ValueError):
+        pass
+    raise InputError(f"{key} must be a {'whole' if whole else 'finite'} number, got {text!r}")

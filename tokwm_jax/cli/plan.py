@@ -1,0 +1,160 @@
+"""What a run will need, worked out from shapes alone, and whether this machine has it."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+from tokwm_jax.cli.config import Config
+from tokwm_jax.core import devices, replay, settings, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import Tree
+from tokwm_jax.method import agent, imagination, pretrained
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.nets.tokenizer import TOKENS
+
+FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games
+PROCESS_BYTES = 1e9  # Python, JAX and the compiler
+EMULATOR_BYTES = 2e6
+
+
+class Plan(NamedTuple):
+    parameters: dict[str, int]
+    steps: dict[str, int]
+    updates: dict[str, float]  # bytes that each update needs on one device, by the setting that sizes it
+    host: float  # bytes beside those
+    disk: float
+
+
+def _count(tree: Tree) -> int:
+    return sum(int(np.prod(leaf.shape)) for leaf in jax.tree.leaves(tree))
+
+
+def make(config: Config, pretraining: bool, online: bool) -> Plan:
+    """For the stages that the command has to run."""
+    games, method = len(config.distinct_games), config.agent == "tokwm" or pretraining
+    plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
+    if online:
+        plan.steps["online"] = config.total_steps
+        emulators = EMULATOR_BYTES * (config.env.count + config.evaluation.episodes)
+        plan = plan._replace(host=plan.host + emulators, disk=1e6)
+    if not method:
+        return plan
+
+    networks, weights = Networks(config, games), pretrained.shapes(config, games)
+    params = jax.eval_shape(
+        lambda *given: agent.initial_params(config, networks, *given), weights, streams.key(0, "shapes")
+    )
+    tokenizer, model, plastic, policy = map(
+        _count, (weights.tokenizer, weights.model, params.plastic, params.policy)
+    )
+    plan.parameters.update({"tokenizer": tokenizer, "world model and task module": model})
+    plan.parameters.update({f"plastic online ({config.adapt.mode})": plastic, "policy": policy})
+
+    batches = {}  # the setting: trained parameters, and numbers kept for each item of the batch
+    per_frame, per_window, per_rollout = _activations(config, networks)
+    row_bytes = sum(x.nbytes for x in jax.tree.leaves(replay.empty(1, 1, 1, TOKENS)[:2]))
+    host, disk = plan.host, plan.disk
+    if pretraining:
+        steps = plan.steps["pretraining"] = config.pretrain.steps_per_game * len(config.pretraining_games)
+        batches |= {
+            "pretrain.tokenizer.batch": (tokenizer, per_frame),
+            "pretrain.model.batch": (model, per_window),
+        }
+        host += 2 * steps * row_bytes
+        disk += steps * FRAME_BYTES + 4 * (tokenizer + model) * (3 * 3 + 1)  # three checkpoints during a save
+    if online:
+        batches |= {"adapt.batch": (model, per_window), "imagine.batch": (policy, per_rollout)}
+        store = row_bytes * games * min(config.replay_capacity, config.most_steps_in_a_game)
+        host += 3 * store  # a save or a resume copies it
+        kept = len(config.games) * config.cycles + 2
+        disk += 4 * _count(params) * kept + 3 * (4 * (_count(params) + 2 * (plastic + policy)) + store)
+
+    values = {key: value for key, value, _ in settings.walk(config)}
+    for key, (trained, activations) in batches.items():
+        settings.require_multiple(key, values[key], "the number of devices", jax.device_count())
+        size = devices.compute_dtype(config.precision).itemsize
+        # Weights and two moments, before and after the step, and the gradient.
+        plan.updates[key] = (
+            4 * (_count(params) + 7 * trained) + size * activations * values[key] / jax.device_count()
+        )
+    return plan._replace(host=host, disk=disk)
+
+
+def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
+    """Roughly how many numbers the backward pass keeps for a frame, a window and a rollout."""
+    model, policy, tokenizer = config.model, config.policy, config.tokenizer
+
+    def layer(hidden: int, heads: int, keys: int) -> int:
+        return 10 * model.width + 3 * hidden + 2 * heads * keys
+
+    frame = 84 * 84 * 3 * 4 + 21 * 21 * tokenizer.channels * (8 + 10 * tokenizer.blocks)
+    slots = model.window * (TOKENS + 1)
+    window = slots * (model.layers * layer(model.hidden, model.heads, slots) + 3 * tokenizer.codes)
+    frames = imagination.context_length(networks) + config.imagine.horizon
+    encoder = TOKENS * (policy.frame_layers * layer(policy.hidden, policy.heads, TOKENS) + 4 * model.width)
+    rollout = frames * (encoder + policy.temporal_layers * layer(policy.hidden, policy.heads, frames))
+    return frame, window, max(rollout, 4 * model.layers * slots * model.width)
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB"
+
+
+def describe(plan: Plan) -> str:
+    lines = [(f"parameters: {name}", f"{count:,}") for name, count in plan.parameters.items()]
+    lines += [(f"steps: {name}", f"{count:,}") for name, count in plan.steps.items()]
+    lines += [
+        (f"memory per device, estimated: {key}", _gigabytes(size)) for key, size in plan.updates.items()
+    ]
+    lines += [
+        ("memory beside that, estimated", _gigabytes(plan.host)),
+        ("disk, estimated", _gigabytes(plan.disk)),
+    ]
+    return "\n".join(f"{name:<56}{value:>14}" for name, value in lines)
+
+
+def host_memory() -> float:
+    """This machine's, or the smaller limit of the job or container."""
+    limits = [psutil.virtual_memory().total]
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, group = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+        for folder in (Path(group), *Path(group).parents) if name else ():
+            limit = Path(f"/sys/fs/cgroup/{controller}/{folder}/{name}")
+            if limit.exists() and (text := limit.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)
+
+
+def check_fits(plan: Plan, folder: Path) -> None:
+    host = host_memory()
+    if plan.host > host:
+        raise InputError(
+            f"the run needs about {_gigabytes(plan.host)} of memory and {_gigabytes(host)} is here; "
+            "lower replay_capacity, pretrain.steps_per_game or the number of environments"
+        )
+    on_cpu = (host - plan.host) / jax.device_count()
+    room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", on_cpu)
+    for key, size in plan.updates.items():
+        if size > room:
+            raise InputError(
+                f"an update needs about {_gigabytes(size)} of memory and a device has {_gigabytes(room)}; "
+                f"lower {key} or use smaller networks"
+            )
+    existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
+    # What an unfinished run has already written is part of the plan.
+    ours = [folder / "checkpoints"] * ("online" in plan.steps) + [folder / "pretrain"] * (
+        "pretraining" in plan.steps
+    )
+    written = sum(file.stat().st_size for part in ours for file in part.rglob("*") if file.is_file())
+    free = shutil.disk_usage(existing).free
+    if plan.disk - written > free:
+        raise InputError(
+            f"the run needs about {_gigabytes(plan.disk - written)} more disk and {existing} has {_gigabytes(free)}; "
+            "free some or use another --workdir"
+        )

@@ -1,0 +1,132 @@
+"""The `pretrain` and `continual` commands."""
+
+import argparse
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tokwm_jax.baselines.random_agent import RandomAgent
+from tokwm_jax.cli import plan, report, workdir
+from tokwm_jax.cli.config import Config, resolve
+from tokwm_jax.cli.presets import NOTICES
+from tokwm_jax.core import checkpoint, devices, files, streams
+from tokwm_jax.core.dataset import Dataset
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import Agent
+from tokwm_jax.diagnostics import model as model_diagnostics
+from tokwm_jax.diagnostics import tokens as token_diagnostics
+from tokwm_jax.envs import games
+from tokwm_jax.method import pretrained
+from tokwm_jax.method.agent import WorldModelAgent
+from tokwm_jax.method.pretraining import Pretrainer
+from tokwm_jax.protocol.collect import collect_random
+from tokwm_jax.protocol.driver import Driver
+
+log = logging.getLogger(__name__)
+
+
+def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
+    """Checks all that can be checked, and only then starts the work."""
+    config = resolve(options.config, overrides)
+    folder: Path = options.workdir or Path("runs") / Path(options.config).stem
+    devices.select(config.platform)
+    online = options.command == "continual"
+    given: Path | None = options.pretrained if online else None
+    if given and config.agent != "tokwm":
+        raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
+    pretrains = not online or (config.agent == "tokwm" and not given)
+
+    if online:
+        workdir.check(folder, dataclasses.asdict(config))
+    if pretrains:
+        workdir.check(folder / "pretrain", pretraining_settings(config))
+    finished = folder / "run.json" if online else folder / "pretrain" / pretrained.FOLDER
+    if finished.exists() and not options.dry_run:
+        log.info("%s is finished; there is nothing to do%s", folder, f". See: tokwm report {folder}" * online)
+        return
+    if online and pretrains and (folder / "provenance.json").exists() and not (folder / "pretrain").exists():
+        raise InputError(f"{folder} began with --pretrained; pass it again")
+    model = pretrained.load(given, config) if given else None
+
+    needs = plan.make(config, pretrains, online)
+    if options.dry_run:
+        print(plan.describe(needs))
+    plan.check_fits(needs, folder)
+    if options.dry_run:
+        return
+
+    with workdir.locked(folder):
+        dtype = devices.compute_dtype(config.precision).name
+        log.info(
+            "Running in %s on %d x %s, in %s", folder, jax.device_count(), jax.devices()[0].device_kind, dtype
+        )
+        if online:
+            workdir.claim(folder, dataclasses.asdict(config))
+        if pretrains:
+            pretrain(config, folder / "pretrain")
+        if online:
+            continual(config, folder, pretrained.load(folder, config) if pretrains else model)
+    if options.config in NOTICES:
+        log.info(NOTICES[options.config])
+
+
+def pretraining_settings(config: Config) -> dict[str, Any]:
+    """The part of a configuration that pretraining depends on."""
+    whole = dataclasses.asdict(config)
+    part = {key: whole[key] for key in ("seed", "precision", "tokenizer", "conditioner", "model", "targets")}
+    part["env"] = {key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps")}
+    return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
+
+
+def pretrain(config: Config, folder: Path) -> None:
+    if (folder / pretrained.FOLDER).exists():
+        return
+    workdir.claim(folder, pretraining_settings(config))
+    workdir.record_provenance(folder, config.precision)
+    names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
+    for index, name in enumerate(names):
+        path = folder / "data" / name.replace(":", "_")
+        if not path.exists():
+            options = config.env.options(
+                config.pretrain.envs, streams.env_seed(config.seed, "collecting", index)
+            )
+            collect_random(
+                games.load(name), options, steps, path, streams.generator(config.seed, "random play", index)
+            )
+        data.append(Dataset(path))
+
+    trainer = Pretrainer(config, data, folder, config.seed, config.save_seconds)
+    tokenizer = trainer.train_tokenizer()
+    picture = folder / "reconstructions.png"
+    validation = token_diagnostics.examine(trainer.networks, tokenizer, trainer.validation, picture)
+    state = trainer.train_model(tokenizer)
+    held_out = trainer.tokenized(tokenizer, trainer.validation)
+    for name, figures in model_diagnostics.validate(trainer.model_learner, state, held_out, names).items():
+        validation[name] |= figures
+    files.write_json(folder / "validation.json", {"games": validation})
+    log.info("%s\nReconstructions: %s", report.validation_table(validation), picture)
+
+    weights = pretrained.Weights(tokenizer, state.plastic, state.scale)
+    pretrained.save(folder, pretrained.Pretrained(weights, names, steps * len(names)), config)
+
+
+def continual(config: Config, folder: Path, model: pretrained.Pretrained | None) -> None:
+    played = {name: games.load(name) for name in config.distinct_games}
+    agent: Agent = RandomAgent()
+    origin = None
+    if model:
+        origin = {
+            "sha256": checkpoint.digest(model.weights),
+            "games": list(model.games),
+            "steps": model.steps,
+        }
+        weights = pretrained.for_games(model, config.distinct_games, config.seed)
+        steps = config.most_steps_in_a_game
+        agent = WorldModelAgent(config, list(played.values()), weights, config.env.count, steps)
+    provenance = workdir.record_provenance(folder, config.precision, origin)
+    facts = Driver(config, played, agent, RandomAgent(), folder).run()
+    report.report([folder])
+    files.write_json(folder / "run.json", facts | provenance)  # last, because it marks the run as finished

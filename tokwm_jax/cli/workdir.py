@@ -1,0 +1,107 @@
+"""Who may write to a run's folder, and the record of what did."""
+
+import contextlib
+import platform
+import subprocess
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+import tokwm_jax
+from tokwm_jax.core import devices, files, settings
+from tokwm_jax.core.errors import InputError
+
+MAY_CHANGE = ("platform", "save_seconds")  # on a resume: they do not change what is computed
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "envpool", "ale-py")
+_OUTPUTS = ("evaluations.jsonl", "metrics.jsonl", "run.json", "checkpoints", "data", "pretrained")
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The operating system holds the lock, so it ends with its process, however that ends."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(
+            f"another process is running in {folder}; stop it or use another --workdir"
+        ) from error
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check(folder: Path, config: Mapping[str, Any]) -> None:
+    """Refuses a folder that holds anything but this very run."""
+    if (folder / "config.json").exists():
+        different = settings.differences(files.read_json(folder / "config.json"), config)
+        changed = [phrase for key, phrase in different.items() if key not in MAY_CHANGE]
+        if changed:
+            listed = "; ".join(changed[:5]) + (f"; and {len(changed) - 5} more" if len(changed) > 5 else "")
+            raise InputError(
+                f"{folder} holds a run with other settings: {listed}. Use them, or another --workdir"
+            )
+    elif strays := [name for name in _OUTPUTS if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} has {strays[0]} but no config.json, so it is not this run; use another --workdir"
+        )
+
+
+def claim(folder: Path, config: Mapping[str, Any]) -> None:
+    check(folder, config)
+    if not (folder / "config.json").exists():
+        folder.mkdir(exist_ok=True)
+        files.write_json(folder / "config.json", config)
+
+
+def record_provenance(
+    folder: Path, precision: str, pretrained: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Notes each distinct set-up that has worked on the folder, and holds it to one pretrained model."""
+    path = folder / "provenance.json"
+    record = files.read_json(path) if path.exists() else {"pretrained": pretrained, "setups": []}
+    if pretrained and record["pretrained"]["sha256"] != pretrained["sha256"]:
+        raise InputError(
+            f"{folder} began with another pretrained model (sha256 {record['pretrained']['sha256'][:12]}, "
+            f"not {pretrained['sha256'][:12]}), and its replay holds that tokenizer's tokens; pass that one"
+        )
+    setup = {
+        "tokwm_jax": tokwm_jax.__version__,
+        "commit": _commit(),
+        "python": platform.python_version(),
+        "libraries": {name: _version(name) for name in LIBRARIES},
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "precision": devices.compute_dtype(precision).name,
+    }
+    if setup not in record["setups"]:
+        record["setups"].append(setup)
+        files.write_json(path, record)
+    return record
+
+
+def _version(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _commit() -> str | None:
+    """Of the checkout that this code runs from, if it does."""
+    root = Path(tokwm_jax.__file__).parent.parent
+    if not (root / ".git").exists():
+        return None
+    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,1 @@
+"""What every other layer shares. Imports nothing else from the project."""

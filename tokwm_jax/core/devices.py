@@ -1,0 +1,99 @@
+"""Data parallelism: the only file that names pmap.
+
+State has no device axis, so a checkpoint opens on any number of devices. Inside a step, every statistic
+of the batch goes through the reductions below, so the update does not depend on the number of devices.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import Key, Tree
+
+AXIS = "devices"
+
+
+def select(platform: str) -> None:
+    """Makes JAX use `platform` ("auto", "cpu", "gpu" or "tpu"), or refuses."""
+    if platform == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    try:
+        found = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:  # JAX asserts when a plugin is not installed
+        raise InputError(f"JAX cannot start on {jax.config.jax_platforms!r}: {error}") from error
+    if platform not in ("auto", found):
+        extra = "tpu" if platform == "tpu" else "cuda"
+        raise InputError(
+            f"platform is {platform!r}, but JAX found only {found!r}; "
+            f"check the driver and that the {extra!r} extra is installed"
+        )
+
+
+def compute_dtype(precision: str) -> Any:
+    """The type of matrix work. Parameters, losses and statistics are always float32."""
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(precision)
+
+
+def replicate(tree: Tree) -> Tree:
+    """Places state as `parallel` returns it. Without this, a step would compile twice."""
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), (AXIS,))
+    return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+
+
+def first_copy(tree: Tree) -> Tree:
+    """Replicated state as it lies on the first device, for work that is not worth splitting."""
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+
+
+def parallel(step: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Compiles `step(batch, *shared)` to run on all devices, each with its part of a host batch.
+
+    The result must be the same on every device.
+    """
+    mapped = jax.pmap(
+        lambda batch, shared: step(batch, *shared), axis_name=AXIS, in_axes=(0, None), out_axes=None
+    )
+
+    def call(batch: Tree, *shared: Tree) -> Tree:
+        parts = jax.tree.map(lambda leaf: leaf.reshape(jax.device_count(), -1, *leaf.shape[1:]), batch)
+        return mapped(parts, shared)
+
+    return call
+
+
+def total(tree: Tree) -> Tree:
+    return jax.lax.psum(tree, AXIS)
+
+
+def average(tree: Tree) -> Tree:
+    return jax.lax.pmean(tree, AXIS)
+
+
+def gather(part: Array) -> Array:
+    """The whole batch, from each device's part."""
+    return jax.lax.all_gather(part, AXIS, tiled=True)
+
+
+def masked_mean(values: Array, mask: Array) -> Array:
+    """This device's share of a masked mean: its `average` is the mean over the whole batch."""
+    mask = jnp.broadcast_to(mask, values.shape)
+    count = jnp.maximum(total(mask.sum()), 1) / jax.lax.axis_size(AXIS)
+    return jnp.where(mask, values, 0).sum() / count
+
+
+def uniform(key: Key, shape: tuple[int, ...]) -> Array:
+    """This device's rows of one draw for the whole batch."""
+    whole = jax.random.uniform(key, (jax.lax.axis_size(AXIS), *shape))
+    return whole[jax.lax.axis_index(AXIS)]
+
+
+def own_key(key: Key) -> Key:
+    """A different key on each device."""
+    return jax.random.fold_in(key, jax.lax.axis_index(AXIS))

@@ -1,0 +1,65 @@
+"""Files that a kill cannot leave half written, and the versions of what we store."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tokwm_jax.core.errors import InputError
+
+FORMAT = 1  # of run folders, pretraining folders and everything inside them
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Replaces `path` in one step, and stamps it with the format version."""
+    partial = path.with_name(path.name + ".partial")
+    with partial.open("w", encoding="utf-8") as file:
+        json.dump({"format": FORMAT, **content}, file, indent=2)
+        file.write("\n")
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object without its format stamp, which must not be newer than this code."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"cannot read {path}: expected a JSON object")
+    version = content.pop("format", FORMAT)
+    if version not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{path} has format {version!r}, and this tokwm-jax reads up to {FORMAT}; upgrade it"
+        )
+    return content
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields an empty folder, which takes the place of `path` once it is complete and on disk."""
+    partial = path.with_name(path.name + ".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for file in filter(Path.is_file, partial.rglob("*")):
+            with file.open("rb+") as opened:
+                os.fsync(opened.fileno())
+        remove_folder(path)
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove_folder(path: Path) -> None:
+    """Renames first, so that a kill leaves no half of a folder under the name that readers trust."""
+    discarded = path.with_name(path.name + ".discarded")
+    shutil.rmtree(discarded, ignore_errors=True)
+    if path.exists():
+        shutil.rmtree(path.rename(discarded))

@@ -1,0 +1,98 @@
+"""Token replay: one ring for each game, so that a new game never pushes out an old one.
+
+Rows follow the convention in `types`. A window may hold several episodes; `first` marks the cuts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tokwm_jax.core.types import Tree
+
+
+class Rows(NamedTuple):
+    tokens: np.ndarray  # int16 [..., K]
+    action: np.ndarray  # int8
+    reward: np.ndarray  # float32, raw
+    first: np.ndarray
+    last: np.ndarray
+    terminal: np.ndarray
+
+
+class Replay(NamedTuple):
+    """Written in place."""
+
+    rows: Rows  # [G, environments, capacity]
+    priority: np.ndarray  # float32 [G, environments, capacity]
+    written: np.ndarray  # int64 [G]: rows ever added to each environment's stream
+
+
+class Places(NamedTuple):
+    """Rows of a replay, [B]. `time` counts from the start of a stream, not of the ring."""
+
+    game: np.ndarray
+    env: np.ndarray
+    time: np.ndarray
+
+
+def empty(games: int, envs: int, capacity: int, tokens: int) -> Replay:
+    shape = (games, envs, capacity)
+    scalars = (np.zeros(shape, dtype) for dtype in (np.int8, np.float32, bool, bool, bool))
+    rows = Rows(np.zeros((*shape, tokens), np.int16), *scalars)
+    return Replay(rows, np.zeros(shape, np.float32), np.zeros(games, np.int64))
+
+
+def add(replay: Replay, game: int, rows: Rows, priority: np.ndarray | float = 1.0) -> None:
+    """Appends rows [environments, T]."""
+    length, capacity = rows.action.shape[1], replay.priority.shape[2]
+    slots = (replay.written[game] + np.arange(length)) % capacity
+    for store, new in zip((*replay.rows, replay.priority), (*rows, priority), strict=True):
+        store[game][:, slots] = new
+    replay.written[game] += length
+
+
+def balanced(games: Sequence[int] | np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` game indices in shares that differ by one at most."""
+    return np.resize(rng.permutation(games), count).astype(np.int32)
+
+
+def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -> Places:
+    """Any stored row of each of the games [B]."""
+    _, envs, capacity = replay.priority.shape
+    written = replay.written[game]
+    time = rng.integers(np.maximum(written - capacity, 0), written)
+    return Places(game, rng.integers(envs, size=len(game)), time)
+
+
+def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.random.Generator) -> Places:
+    """Rows to imagine from, which no episode's end is. Each is drawn, with probability `prioritised`,
+    in proportion to priority within its game, and otherwise uniformly."""
+    capacity = replay.priority.shape[2]
+    env, time = np.zeros((2, len(game)), np.int64)
+    for index in np.unique(game):
+        written, chosen = replay.written[index], game == index
+        stored = min(written, capacity)
+        running = ~replay.rows.last[index, :, :stored].ravel()
+        priority = replay.priority[index, :, :stored].ravel().astype(np.float64) * running
+        chance = prioritised * priority / priority.sum() + (1 - prioritised) * running / running.sum()
+        env[chosen], slot = np.divmod(rng.choice(len(chance), chosen.sum(), p=chance), stored)
+        time[chosen] = written - 1 - (written - 1 - slot) % capacity
+    return Places(game, env, time)
+
+
+def windows(replay: Replay, ends: Places, length: int) -> Tree:
+    """The `length` rows up to and including each place, as `Rows` [B, length].
+
+    Where a window reaches behind the oldest row, that row is repeated, each time as `first`. Nothing
+    attends to the repeats or learns from them.
+    """
+    capacity = replay.priority.shape[2]
+    oldest = np.maximum(replay.written[ends.game] - capacity, 0)[:, None]
+    time = np.maximum(ends.time[:, None] + np.arange(1 - length, 1), oldest)
+    rows = Rows(*(store[ends.game[:, None], ends.env[:, None], time % capacity] for store in replay.rows))
+    return rows._replace(first=rows.first | (time == oldest))
+
+
+def set_priority(replay: Replay, places: Places, priority: np.ndarray) -> None:
+    replay.priority[places.game, places.env, places.time % replay.priority.shape[2]] = priority

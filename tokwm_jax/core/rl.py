@@ -1,0 +1,61 @@
+"""Reinforcement-learning maths as array functions that know no network. Time is the last axis."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def masked_log_probs(logits: Array, legal: Array) -> Array:
+    """Eq. 4's mask and softmax, in float32.
+
+    A large finite number stands for minus infinity: its probability and gradient are still exactly 0,
+    and 0 x log 0 stays 0 in the entropy.
+    """
+    return jax.nn.log_softmax(jnp.where(legal, logits.astype(jnp.float32), -1e9))
+
+
+def normalised_entropy(log_probs: Array, legal: Array) -> Array:
+    """Eq. 5. With one legal action the policy is as random as it can be, so that counts as 1."""
+    entropy = -(jnp.exp(log_probs) * log_probs).sum(-1)
+    count = legal.sum(-1)
+    return jnp.where(count > 1, entropy / jnp.log(jnp.maximum(count, 2)), 1.0)
+
+
+def sample(logits: Array, uniform: Array) -> Array:
+    """Draws from softmax(logits) [..., N] by inverting the CDF: one random number [...] a draw, not N."""
+    chex.assert_shape(uniform, logits.shape[:-1])
+    logits = logits.astype(jnp.float32)
+    mass = jnp.exp(logits - logits.max(-1, keepdims=True))
+    below = jnp.cumsum(mass, -1) - mass <= uniform[..., None] * mass.sum(-1, keepdims=True)
+    # The last class that starts below the draw. Rounding cannot select a class without mass.
+    return jnp.where(below & (mass > 0), jnp.arange(mass.shape[-1]), 0).max(-1)
+
+
+def soft_discounts(done_probability: Array, discount: float, stop_threshold: float) -> tuple[Array, Array]:
+    """Eq. 10 with the early stop. Returns each step's discount, and whether the step is still alive.
+
+    The step that crosses the threshold is alive and keeps its reward. All that follows is absorbing.
+    """
+    stops = done_probability > stop_threshold
+    alive = jnp.cumsum(stops, -1) - stops == 0
+    return jnp.where(alive & ~stops, discount * (1 - done_probability), 0.0), alive
+
+
+def step_weights(discounts: Array) -> Array:
+    """Eq. 11, over k < t: with k <= t, as printed, the action that ends an episode would weigh nothing."""
+    earlier = jnp.concatenate([jnp.ones_like(discounts[..., :1]), discounts[..., :-1]], -1)
+    return jnp.cumprod(earlier, -1)
+
+
+def generalised_advantages(rewards: Array, discounts: Array, values: Array, trace_decay: float) -> Array:
+    """GAE [B, T]. Reward and discount t lie between values t and t + 1, so `values` is [B, T + 1]."""
+    chex.assert_equal_shape([rewards, discounts, values[:, 1:]])
+    errors = rewards + discounts * values[:, 1:] - values[:, :-1]
+
+    def earlier(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        error, discount = row
+        advantage = error + discount * trace_decay * later
+        return advantage, advantage
+
+    return jax.lax.scan(earlier, jnp.zeros_like(errors[:, 0]), (errors.T, discounts.T), reverse=True)[1].T

@@ -1,0 +1,96 @@
+"""The seam between games, agents and the driver.
+
+The rollout convention, for the whole project: row t holds a frame and the action chosen on it. That
+action's outcome (reward, last, terminal) is in row t + 1, with the frame it led to. The action chosen on
+a `last` row is ignored and the next row is `first`, so a pair of rows whose second is `first` is no
+transition.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+NUM_ACTIONS = 18
+FRAME_SHAPE = (84, 84, 3)
+
+Tree = Any  # nested containers of arrays
+Key = Any  # a raw JAX random key, uint32[2], on the host or a device
+Metrics = dict[str, Any]  # name to scalar
+
+
+class Step(NamedTuple):
+    """What environments show, [B] or [B, T]."""
+
+    frame: np.ndarray  # uint8 [..., 84, 84, 3]
+    reward: np.ndarray  # float32, raw
+    first: np.ndarray  # bool: an episode starts here
+    last: np.ndarray  # bool: an episode ends here, for any reason
+    terminal: np.ndarray  # bool: it ends by the game's rules, not by a time limit
+
+
+class Task(NamedTuple):
+    """A game as an agent sees it. Arrays only, so that a new game compiles nothing."""
+
+    game: np.ndarray  # int32 []: position among the run's distinct games; 0 when not `known`
+    known: np.ndarray  # bool []: false in task-agnostic evaluation
+    legal: np.ndarray  # bool [A]
+
+
+class Rollout(NamedTuple):
+    """T actions in B environments. Its last row of steps is the next rollout's first."""
+
+    steps: Step  # [B, T + 1]
+    actions: np.ndarray  # int32 [B, T]
+    extras: Tree  # [B, T]: what `Agent.act` returned beside each action
+
+
+class AgentState(NamedTuple):
+    """Everything that an agent has learned or stored. The driver saves and restores it."""
+
+    params: Tree  # the weights; the same on every device
+    training: Tree  # optimisers and statistics; the same on every device
+    host: Tree  # NumPy arrays, such as replay, which `learn` may write in place
+
+
+class Agent(Protocol):
+    """Owns preprocessing, replay and updates, and holds no run state itself."""
+
+    modes: tuple[str, ...]  # "aware" if it can use a task id, and "agnostic"
+
+    def init(self, key: Key) -> AgentState: ...
+
+    def initial_carry(self, batch: int) -> Tree:
+        """The memory of `batch` players that have seen nothing."""
+
+    def act(self, params: Tree, carry: Tree, step: Step, task: Task, key: Key) -> tuple[Any, Tree, Tree]:
+        """Actions [B], the next carry and extras [B]. It cannot train, so evaluation cannot leak."""
+
+    def learn(
+        self, state: AgentState, rollout: Rollout, task: Task, progress: float, key: Key
+    ) -> tuple[AgentState, Metrics]:
+        """`progress` is the share of the current game's steps taken before this rollout."""
+
+
+class Env(Protocol):
+    """A pool of environments. Its seed and the actions it was given determine its whole state."""
+
+    def reset(self) -> Step:
+        """Starts every environment. Called once."""
+
+    def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> Step:
+        """Steps the environments in `ids`, or all. One that has just ended restarts instead."""
+
+
+class EnvOptions(NamedTuple):
+    count: int
+    seed: int
+    sticky: float
+    max_steps: int
+    life_loss_ends_episode: bool
+
+
+class Game(NamedTuple):
+    name: str
+    legal: np.ndarray  # bool [A]
+    make: Callable[[EnvOptions], Env]

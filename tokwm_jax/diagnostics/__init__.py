@@ -1,0 +1,1 @@
+"""What the trained parts have learned."""

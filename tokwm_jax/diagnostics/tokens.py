@@ -1,0 +1,70 @@
+"""What the tokenizer keeps of held-out frames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from matplotlib.figure import Figure
+
+from tokwm_jax.core import interrupt
+from tokwm_jax.core.types import Tree
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.pretraining import Part, chunks
+from tokwm_jax.method.tokenizer_learning import moving_pixels
+from tokwm_jax.nets.tokenizer import to_unit
+
+PICTURED = 8  # frames of each game
+
+
+def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture: Path) -> dict[str, dict]:
+    """Each game's pixel errors and codes used. Draws frames above their reconstructions in `picture`."""
+
+    @jax.jit
+    def measure(params: Tree, frames: Array, earlier: Array) -> tuple[Array, Array, Array]:
+        outputs: Tree = networks.tokenizer.apply({"params": params}, frames)
+        reconstruction, _, tokens = outputs
+        error = jnp.square(reconstruction - to_unit(frames)).mean(-1, keepdims=True)
+        moving = moving_pixels(frames, earlier)
+        sums = [x.sum((1, 2, 3)) for x in (error, jnp.ones_like(error), error * moving, moving)]
+        return reconstruction, tokens, jnp.stack(sums, -1)
+
+    results, strips = {}, {}
+    for data, indices in parts:
+        used, totals = set(), np.zeros(4)
+        for piece, count in chunks(indices):
+            interrupt.check()
+            _, tokens, sums = jax.device_get(
+                measure(tokenizer, data.frames(piece), data.frames(data.earlier(piece)))
+            )
+            used |= set(tokens[:count].ravel())
+            totals += sums[:count].sum(0)
+        error, pixels, moving_error, moving = totals.tolist()
+        results[data.name] = {
+            "pixel_mse": error / pixels,
+            "moving_pixel_mse": moving_error / moving if moving else None,
+            "codes_used": len(used),
+        }
+        ((spread, _),) = chunks(indices[np.linspace(0, len(indices) - 1, PICTURED).astype(int)])
+        frames = data.frames(spread)
+        rows = (
+            frames[:PICTURED] / 255,
+            np.asarray(measure(tokenizer, frames, frames)[0][:PICTURED]).clip(0, 1),
+        )
+        framed = np.pad(np.stack(rows), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
+        strips[data.name] = np.vstack([np.hstack(list(row)) for row in framed])
+
+    figure = Figure(figsize=(11, 3.05 * len(parts)), layout="constrained")
+    for axes, (name, strip) in zip(
+        figure.subplots(len(parts), squeeze=False)[:, 0], strips.items(), strict=True
+    ):
+        axes.imshow(strip, interpolation="nearest")
+        used_codes = f"{results[name]['codes_used']} of {networks.config.tokenizer.codes} codes used"
+        axes.set_title(
+            f"{name}: held-out frames above their reconstructions ({used_codes})", parse_math=False
+        )
+        axes.set_axis_off()
+    figure.savefig(picture, dpi=100)
+    return results

@@ -1,0 +1,1 @@
+"""Games: Atari through EnvPool, and the probe games."""

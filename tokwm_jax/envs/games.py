@@ -1,0 +1,27 @@
+"""Games by name."""
+
+import functools
+
+from tokwm_jax.core.errors import unknown
+from tokwm_jax.core.types import Game
+from tokwm_jax.envs import atari, probe
+
+PROBES = tuple(f"probe:{name}" for name in probe.BACKGROUNDS)
+
+
+def canonical_name(typed: str) -> str:
+    """The one spelling that configs, logs and id embeddings use."""
+    lower = typed.strip().lower()
+    if lower in PROBES:
+        return lower
+    if ":" in lower or lower in probe.BACKGROUNDS:
+        raise unknown("game", typed, PROBES, spelled="probe:" + lower.rpartition(":")[2])
+    return atari.canonical_name(typed)
+
+
+def load(name: str) -> Game:
+    """The game with this canonical name."""
+    if name in PROBES:
+        short = name.removeprefix("probe:")
+        return Game(name, probe.legal_actions(short), functools.partial(probe.ProbePool, short))
+    return Game(name, atari.legal_actions(name), functools.partial(atari.AtariPool, name))

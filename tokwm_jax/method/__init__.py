@@ -1,0 +1,1 @@
+"""The paper: losses, imagination, pretraining and the online agent."""

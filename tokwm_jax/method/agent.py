@@ -1,0 +1,149 @@
+"""Stage 2, Algorithm 2: collect, update the model on real data, update the policy in imagination."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core import replay, reward_scale, rl, streams
+from tokwm_jax.core.types import AgentState, Game, Key, Metrics, Rollout, Step, Task, Tree
+from tokwm_jax.method import model_learning
+from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.method.imagination import History
+from tokwm_jax.method.model_learning import ModelLearner, ModelState
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
+from tokwm_jax.method.pretrained import Weights
+from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.nets.transformer import Cache
+
+
+class Params(NamedTuple):
+    tokenizer: Tree  # frozen
+    frozen: Tree  # the model's frozen part
+    plastic: Tree  # adapters, heads and the task module
+    policy: Tree
+    scale: reward_scale.RewardScale
+
+
+class Optimisers(NamedTuple):
+    model: Tree
+    policy: Tree
+
+
+class Carry(NamedTuple):
+    history: History
+    cache: Cache
+
+
+class Extras(NamedTuple):
+    tokens: Array
+    sigma: Array
+
+
+def initial_params(config: MethodConfig, networks: Networks, weights: Weights, key: Key) -> Params:
+    """Algorithm 2, line 1: a fresh policy, and adapters on the pretrained model."""
+    lora_key, policy_key = jax.random.split(key)
+    frozen, plastic = model_learning.split(weights.model, config.adapt.mode, config.adapt.rank, lora_key)
+    return Params(weights.tokenizer, frozen, plastic, networks.init_policy(policy_key), weights.scale)
+
+
+class WorldModelAgent:
+    def __init__(
+        self, config: MethodConfig, games: Sequence[Game], weights: Weights, envs: int, steps: int
+    ) -> None:
+        """`steps` is the most that any one game will be played, which bounds the replay."""
+        self.config, self._weights = config, weights
+        self._replay_shape = (len(games), envs, min(steps, config.replay_capacity) // envs, TOKENS)
+        self.modes = ("agnostic",) if config.conditioner.id_dropout == 1 else ("aware", "agnostic")
+        self.networks = Networks(config, len(games))
+        alpha, legal = config.adapt.alpha, np.stack([game.legal for game in games])
+        self.model_learner = ModelLearner(self.networks, config.adapt, config.targets, alpha)
+        self.policy_learner = PolicyLearner(self.networks, config.imagine, config.targets, alpha, legal)
+        self._compiled_act = jax.jit(self._act)
+
+    def init(self, key: Key) -> AgentState:
+        def build(weights: Weights, key: Key) -> tuple[Params, Optimisers]:
+            params = initial_params(self.config, self.networks, weights, key)
+            model, policy = self.model_learner.optimiser, self.policy_learner.optimiser
+            return params, Optimisers(model.init(params.plastic), policy.init(params.policy))
+
+        params, optimisers = jax.jit(build)(self._weights, key)
+        return AgentState(params, optimisers, replay.empty(*self._replay_shape))
+
+    def initial_carry(self, batch: int) -> Carry:
+        networks = self.networks
+
+        def example(key: Key) -> Cache:
+            return networks.decide(networks.init_policy(key), *networks.blank_inputs(batch))[1]
+
+        # Zeros will do: the first frame is `first`, which hides all that lies before it.
+        cache = jax.tree.map(
+            lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(example, streams.key(0, "shapes"))
+        )
+        shape = (batch, self.config.conditioner.history)
+        history: Tree = (np.zeros((*shape, TOKENS), np.int32), np.zeros(shape, bool))
+        return Carry(History(*history), cache)
+
+    def act(
+        self, params: Params, carry: Carry, step: Step, task: Task, key: Key
+    ) -> tuple[Array, Carry, Extras]:
+        # Passing only what acting reads keeps the call cheap.
+        needed = (
+            params.tokenizer["encoder"],
+            params.tokenizer["codebook"],
+            params.plastic["conditioner"],
+            params.policy,
+        )
+        return self._compiled_act(needed, carry, step.frame, step.first, task, key)
+
+    def _act(self, needed: Tree, carry: Carry, frame: Array, first: Array, task: Task, key: Key) -> Tree:
+        encoder, codebook, conditioner, policy = needed
+        game, known, legal = (jnp.broadcast_to(x, (len(frame), *x.shape)) for x in task)
+        known &= "aware" in self.modes
+        tokens = self.networks.tokenize({"encoder": encoder, "codebook": codebook}, frame)
+        history = carry.history.push(tokens, first)
+        film = self.networks.film({"conditioner": conditioner}, *history, game, known)
+        decision, cache = self.networks.decide(
+            policy, tokens[:, None], first[:, None], film, legal, carry.cache
+        )
+        action = rl.sample(decision.log_probs[:, 0], jax.random.uniform(key, first.shape))
+        return action, Carry(history, cache), Extras(tokens, decision.sigma[:, 0])
+
+    def learn(
+        self, state: AgentState, rollout: Rollout, task: Task, progress: float, key: Key
+    ) -> tuple[AgentState, Metrics]:
+        params, optimisers, store = state
+        config, rng, game = self.config, np.random.default_rng(key), int(task.game)
+        _, reward, first, last, terminal = (x[:, :-1] for x in rollout.steps)
+        rows = replay.Rows(rollout.extras.tokens, rollout.actions, reward, first, last, terminal)
+        replay.add(store, game, rows, rollout.extras.sigma)
+        games = {"all": np.flatnonzero(store.written), "current": np.array([game])}
+        logged: dict[str, list[Metrics]] = {"model": [], "policy": []}
+
+        model = ModelState(params.plastic, optimisers.model, params.scale)
+        for _ in range(config.adapt.updates):
+            batch = self.model_learner.sample(store, games[config.adapt.games], rng)
+            model, metrics = self.model_learner.update(batch, model, params.frozen, streams.draw_key(rng))
+            logged["model"].append(metrics)
+
+        policy = PolicyState(params.policy, optimisers.policy)
+        for _ in range(config.imagine.updates):
+            places, batch = self.policy_learner.sample(store, games[config.imagine.games], rng)
+            policy, metrics, sigma = self.policy_learner.update(
+                batch, policy, params.frozen, model.plastic, np.float32(progress), streams.draw_key(rng)
+            )
+            # A broken sigma comes with a broken loss, which stops the run with the better message.
+            replay.set_priority(store, places, np.nan_to_num(sigma, nan=1.0))
+            logged["policy"].append(metrics)
+
+        means = {
+            f"{part}/{name}": np.mean([metrics[name] for metrics in updates])
+            for part, updates in jax.device_get(logged).items()
+            for name in updates[0]
+        }
+        params = params._replace(plastic=model.plastic, policy=policy.policy, scale=model.scale)
+        return AgentState(params, Optimisers(model.optimiser, policy.optimiser), store), means

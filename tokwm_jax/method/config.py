@@ -1,0 +1,54 @@
+"""All of the method's settings."""
+
+import dataclasses
+
+from tokwm_jax.core.settings import chosen, stated
+from tokwm_jax.method.model_learning import ModelLearningConfig, TargetsConfig
+from tokwm_jax.method.networks import NetworksConfig
+from tokwm_jax.method.policy_learning import PolicyLearningConfig
+from tokwm_jax.method.tokenizer_learning import TokenizerLearningConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelPretrainingConfig(ModelLearningConfig):
+    """Where Table 14's pretraining values differ from its online ones."""
+
+    batch: int = stated(512, "windows in a batch", at_least=1)
+    clip: float = stated(5.0, "largest gradient norm", above=0)
+    reward_weight: float = stated(1.0, "lambda_r of Eq. 9", at_least=0)
+    done_weight: float = stated(1.0, "lambda_d of Eq. 9", at_least=0)
+    updates: int = chosen(20_000, "updates in all", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class PretrainingConfig:
+    games: tuple[str, ...] = stated((), "games to pretrain on; empty means the run's own")
+    steps_per_game: int = chosen(100_000, "steps of random play in each game", at_least=16)
+    envs: int = chosen(8, "environments that collect them", at_least=2)
+    validation_share: float = chosen(0.1, "share of steps held out, in whole episodes", above=0, below=1)
+    tokenizer: TokenizerLearningConfig = TokenizerLearningConfig()
+    model: ModelPretrainingConfig = ModelPretrainingConfig()
+
+
+@dataclasses.dataclass(frozen=True)
+class AdaptationConfig(ModelLearningConfig):
+    mode: str = stated(
+        "lora",
+        "what adapts beside heads and task module: adapters, nothing, or all",
+        choices=("lora", "heads", "full"),
+    )
+    rank: int = chosen(8, "LoRA's rank", at_least=1)
+    alpha: float = chosen(16.0, "LoRA's scale is alpha / rank", above=0)
+    updates: int = chosen(1, "model updates after each rollout", at_least=1)
+    games: str = chosen(
+        "all", "train the model on all games so far, or the current one", choices=("all", "current")
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodConfig(NetworksConfig):
+    targets: TargetsConfig = TargetsConfig()
+    pretrain: PretrainingConfig = PretrainingConfig()
+    replay_capacity: int = chosen(100_000, "newest steps that replay keeps of each game", at_least=1)
+    adapt: AdaptationConfig = AdaptationConfig()
+    imagine: PolicyLearningConfig = PolicyLearningConfig()

@@ -1,0 +1,79 @@
+"""The paper's losses, element by element. Masks, weights and means are the callers' business."""
+
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from tokwm_jax.core import devices
+
+ADVANTAGE_CLIP = 3.0
+GATE_RANGE = (0.5, 2.0)
+
+
+def token_loss(logits: Array, tokens: Array) -> Array:
+    """Cross-entropy, averaged over a frame's K positions."""
+    return optax.softmax_cross_entropy_with_integer_labels(logits, tokens.astype(jnp.int32)).mean(-1)
+
+
+def reward_loss(predicted: Array, target: Array, delta: float) -> Array:
+    """Eq. 6 and 7."""
+    chex.assert_equal_shape([predicted, target])
+    return optax.huber_loss(predicted, target, delta=delta)
+
+
+def done_loss(logit: Array, done: Array, alpha: float, gamma: float) -> Array:
+    """Eq. 8, in logarithms, so that its gradient stays finite for confident logits and any gamma."""
+    chex.assert_equal_shape([logit, done])
+    toward_label = jnp.where(done, logit, -logit)
+    focus = jnp.exp(gamma * jax.nn.log_sigmoid(-toward_label))
+    return -jnp.where(done, alpha, 1 - alpha) * focus * jax.nn.log_sigmoid(toward_label)
+
+
+def done_probability(logit: Array, alpha: float, gamma: float) -> Array:
+    """The termination rate for which `logit` minimises Eq. 8.
+
+    The sigmoid of a focal-loss logit is no probability: a true 0.001 is fitted as 0.05. At the minimum,
+    p times the pull of the positive label equals 1 - p times that of the negative one.
+    """
+    log_q, log_not_q = jax.nn.log_sigmoid(logit), jax.nn.log_sigmoid(-logit)
+    q, not_q = jnp.exp(log_q), jnp.exp(log_not_q)
+    pull_up = alpha * not_q**gamma * (not_q - gamma * q * log_q)
+    pull_down = (1 - alpha) * q**gamma * (q - gamma * not_q * log_not_q)
+    return pull_down / (pull_up + pull_down)
+
+
+def batch_mean(values: Array, alive: Array) -> Array:
+    """Over the living steps on all devices."""
+    return devices.average(devices.masked_mean(values, alive))
+
+
+def normalise_advantages(advantages: Array, alive: Array, floor: float) -> Array:
+    """Eq. 13. Absorbed steps stay out of the statistics."""
+    centred = advantages - batch_mean(advantages, alive)
+    deviation = jnp.sqrt(batch_mean(jnp.square(centred), alive))
+    return jnp.clip(centred / jnp.maximum(deviation, floor), -ADVANTAGE_CLIP, ADVANTAGE_CLIP)
+
+
+def actor_loss(log_probs: Array, actions: Array, advantages: Array) -> Array:
+    """Eq. 12, before its weights."""
+    return -jnp.take_along_axis(log_probs, actions[..., None], -1)[..., 0] * advantages
+
+
+def critic_loss(mean: Array, log_variance: Array, returns: Array) -> Array:
+    """Eq. 14, before its weights."""
+    chex.assert_equal_shape([mean, log_variance, returns])
+    return 0.5 * (jnp.square(returns - mean) * jnp.exp(-log_variance) + log_variance + math.log(2 * math.pi))
+
+
+def entropy_hinge(normalised_entropy: Array, target: float) -> Array:
+    """Table 14: a penalty only where a state's entropy is below the target."""
+    return jnp.maximum(target - normalised_entropy, 0)
+
+
+def uncertainty_gate(sigma: Array, alive: Array) -> Array:
+    """Explore more where the critic is less sure than it is on average."""
+    return jax.lax.stop_gradient(jnp.clip(sigma / batch_mean(sigma, alive), *GATE_RANGE))

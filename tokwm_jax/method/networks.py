@@ -1,0 +1,101 @@
+"""The four networks, built from one configuration and called with plain parameter trees."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tokwm_jax.core import devices
+from tokwm_jax.core.settings import chosen, require_multiple
+from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Key, Tree
+from tokwm_jax.nets.conditioner import Conditioner, ConditionerConfig, Film
+from tokwm_jax.nets.policy import Decision, Policy, PolicyConfig
+from tokwm_jax.nets.tokenizer import TOKENS, Tokenizer, TokenizerConfig
+from tokwm_jax.nets.transformer import Cache
+from tokwm_jax.nets.world_model import ModelConfig, Prediction, WorldModel
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworksConfig:
+    precision: str = chosen(
+        "auto",
+        "type of matrix work; auto is Table 14's bfloat16 on GPU and TPU, and float32 on CPU",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    conditioner: ConditionerConfig = ConditionerConfig()
+    model: ModelConfig = ModelConfig()
+    policy: PolicyConfig = PolicyConfig()
+
+    def check_networks(self) -> None:
+        # Rotary positions turn pairs of channels, so a head's size must be even.
+        require_multiple("model.width", self.model.width, "twice model.heads", 2 * self.model.heads)
+        require_multiple("model.width", self.model.width, "twice policy.heads", 2 * self.policy.heads)
+
+
+class Networks:
+    """A `model` tree holds the world model's parameters, and the task module's under "conditioner"."""
+
+    def __init__(self, config: NetworksConfig, games: int) -> None:
+        dtype: Any = devices.compute_dtype(config.precision)
+        codes = config.tokenizer.codes
+        self.config = config
+        self.tokenizer = Tokenizer(config.tokenizer, dtype)
+        self.conditioner = Conditioner(config.conditioner, games, codes, config.model.width)
+        self.world_model = WorldModel(config.model, codes, config.conditioner.film_actions, dtype)
+        self.policy = Policy(config.policy, codes, dtype)
+        self.lead_in = config.conditioner.history - 1  # frames before a window that only `film` reads
+
+    def tokenize(self, tokenizer: Tree, frames: Array) -> Array:
+        tokens: Any = self.tokenizer.apply({"params": tokenizer}, frames, method="tokenize")
+        return tokens
+
+    def film(self, model: Tree, tokens: Array, first: Array, game: Array, known: Array) -> Film:
+        """For all but the first `lead_in` of the frames."""
+        film: Any = self.conditioner.apply({"params": model["conditioner"]}, tokens, first, game, known)
+        return film
+
+    def predict(
+        self,
+        model: Tree,
+        tokens: Array,
+        actions: Array,
+        first: Array,
+        film: Film,
+        cache: Cache | None = None,
+        dropout_key: Key | None = None,
+    ) -> tuple[Prediction, Cache]:
+        train = dropout_key is not None
+        rngs = {"dropout": dropout_key} if train else None
+        result: Any = self.world_model.apply(
+            {"params": model}, tokens, actions, first, film, cache, train, rngs=rngs
+        )
+        return result
+
+    def decide(
+        self, policy: Tree, tokens: Array, first: Array, film: Film, legal: Array, cache: Cache | None = None
+    ) -> tuple[Decision, Cache]:
+        result: Any = self.policy.apply({"params": policy}, tokens, first, film, legal, cache)
+        return result
+
+    def init_tokenizer(self, key: Key) -> Tree:
+        return self.tokenizer.init(key, jnp.zeros((1, *FRAME_SHAPE), jnp.uint8))["params"]
+
+    def init_model(self, key: Key) -> Tree:
+        conditioner_key, model_key = jax.random.split(key)
+        history, first = jnp.zeros((1, self.lead_in + 1, TOKENS), int), jnp.ones((1, self.lead_in + 1), bool)
+        conditioner = self.conditioner.init(conditioner_key, history, first, jnp.zeros(1, int), first[:, 0])
+        tokens, first, film, _ = self.blank_inputs(1)
+        model = self.world_model.init(model_key, tokens, jnp.zeros((1, 1), int), first, film)
+        return {**model["params"], "conditioner": conditioner["params"]}
+
+    def init_policy(self, key: Key) -> Tree:
+        return self.policy.init(key, *self.blank_inputs(1))["params"]
+
+    def blank_inputs(self, batch: int) -> tuple[Array, Array, Film, Array]:
+        """The policy's arguments for one step, where only their shapes matter."""
+        ones = jnp.ones((batch, 1, self.config.model.width))
+        legal = jnp.ones((batch, NUM_ACTIONS), bool)
+        return jnp.zeros((batch, 1, TOKENS), int), jnp.ones((batch, 1), bool), Film(ones, ones), legal

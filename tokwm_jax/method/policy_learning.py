@@ -1,0 +1,156 @@
+"""The actor-critic's update on imagined rollouts (Eq. 10-14).
+
+Only the policy tree is differentiated, so no gradient of it can reach the task module or the model.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core import devices, optim, replay, rl
+from tokwm_jax.core.replay import Places, Replay
+from tokwm_jax.core.settings import chosen, stated
+from tokwm_jax.core.types import Key, Metrics, Tree
+from tokwm_jax.method import imagination, losses
+from tokwm_jax.method.imagination import Dream
+from tokwm_jax.method.model_learning import TargetsConfig, Windows, assemble, gather_windows
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.nets.policy import Decision, temperature
+from tokwm_jax.nets.tokenizer import TOKENS
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyLearningConfig:
+    updates: int = chosen(1, "policy updates after each rollout", at_least=1)
+    games: str = chosen(
+        "all", "imagine all games so far (rehearsal), or the current one", choices=("all", "current")
+    )
+    batch: int = stated(128, "imagined rollouts in a batch", at_least=1)
+    horizon: int = stated(15, "imagined steps H", at_least=1)
+    prioritised: float = chosen(
+        0.5, "share of start states drawn by the critic's sigma", at_least=0, at_most=1
+    )
+    discount: float = stated(0.99, "gamma_0 of Eq. 10", above=0, below=1)
+    stop_threshold: float = stated(0.9, "a rollout is absorbed once p_done exceeds this", above=0, at_most=1)
+    trace_decay: float = stated(0.95, "lambda of GAE", at_least=0, at_most=1)
+    advantage_floor: float = chosen(1e-6, "smallest sigma in Eq. 13", above=0)
+    critic_weight: float = stated(1.0, "weight of Eq. 14 beside Eq. 12", at_least=0)
+    entropy_weight: float = stated(0.02, "eta, the weight of the entropy hinge", at_least=0)
+    entropy_target: float = stated(
+        0.3, "H*, the normalised entropy below which the hinge acts", at_least=0, at_most=1
+    )
+    uncertainty_gate: bool = chosen(True, "scale the hinge by the critic's relative sigma")
+    rate: float = stated(1e-4, "learning rate of trunk, heads and temperature", at_least=0)
+    weight_decay: float = stated(3e-4, "weight decay of the trunk", at_least=0)
+    clip: float = stated(1.0, "largest gradient norm", above=0)
+    cosine_periods: int = stated(
+        200, "T_max: steps of the cosine schedule in each game; 0 is none", at_least=0
+    )
+
+
+class PolicyState(NamedTuple):
+    policy: Tree
+    optimiser: Tree
+
+
+def actor_critic_loss(
+    config: PolicyLearningConfig,
+    decision: Decision,
+    actions: Array,
+    rewards: Array,
+    done: Array,
+    legal: Array,
+) -> tuple[Array, Metrics]:
+    """`decision` is for H + 1 states; actions, rewards and termination probabilities are [B, H]."""
+    discounts, alive = rl.soft_discounts(done, config.discount, config.stop_threshold)  # Eq. 10
+    weights = rl.step_weights(discounts)  # Eq. 11
+    rewards = jnp.where(alive, rewards, 0)
+    values = jax.lax.stop_gradient(decision.value)
+    advantages = rl.generalised_advantages(rewards, discounts, values, config.trace_decay)
+    returns = advantages + values[:, :-1]
+
+    decision = jax.tree.map(lambda x: x[:, :-1], decision)
+    entropy = rl.normalised_entropy(decision.log_probs, legal[:, None])  # Eq. 5
+    gate = losses.uncertainty_gate(decision.sigma, alive) if config.uncertainty_gate else 1.0
+    normalised = losses.normalise_advantages(advantages, alive, config.advantage_floor)  # Eq. 13
+    actor = jnp.mean(weights * losses.actor_loss(decision.log_probs, actions, normalised))  # Eq. 12
+    critic = jnp.mean(weights * losses.critic_loss(decision.value, decision.log_variance, returns))  # Eq. 14
+    hinge = jnp.mean(weights * gate * losses.entropy_hinge(entropy, config.entropy_target))
+
+    watched = {
+        "entropy": entropy,
+        "value": decision.value,
+        "value_error": jnp.abs(advantages),
+        "sigma": decision.sigma,
+        "imagined_reward": rewards,
+        "imagined_done_rate": done,
+    }
+    metrics = {name: devices.masked_mean(x, alive) for name, x in watched.items()}
+    metrics |= {"actor_loss": actor, "critic_loss": critic, "entropy_loss": hinge, "alive": alive.mean()}
+    return actor + config.critic_weight * critic + config.entropy_weight * hinge, metrics
+
+
+class PolicyLearner:
+    def __init__(
+        self,
+        networks: Networks,
+        config: PolicyLearningConfig,
+        targets: TargetsConfig,
+        lora_alpha: float,
+        legal: np.ndarray,
+    ) -> None:
+        """`legal` [G, A] is each game's action mask."""
+        self.networks, self.config, self.targets = networks, config, targets
+        self.lora_alpha, self.legal = lora_alpha, legal
+        groups = {"trunk": (config.rate, config.weight_decay), "heads": (config.rate, 0.0)}
+        self.optimiser = optim.grouped_adamw(groups, config.clip)
+        self.update = devices.parallel(self._update)
+
+    def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> tuple[Places, Windows]:
+        """Start states with their real context, balanced over `games`."""
+        game = replay.balanced(games, self.config.batch, rng)
+        starts = replay.start_places(store, game, self.config.prioritised, rng)
+        return starts, gather_windows(
+            self.networks, store, starts, imagination.context_length(self.networks), rng
+        )
+
+    def review(self, model: Tree, policy: Tree, start: Tree, dream: Dream, legal: Array) -> Decision:
+        """The decisions that the policy took in a dream, and its view of the last state: [B, H + 1].
+
+        One pass over all steps, which is cheaper to differentiate than the scan.
+        """
+        tokens = jnp.concatenate([start.rows.tokens, dream.tokens], 1)
+        first = jnp.concatenate([start.rows.first, jnp.zeros(dream.action.shape, bool)], 1)
+        film = self.networks.film(model, tokens, first, start.game, start.known)
+        lead_in = self.networks.lead_in
+        decision, _ = self.networks.decide(policy, tokens[:, lead_in:], first[:, lead_in:], film, legal)
+        return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
+
+    def _update(
+        self, start: Tree, state: PolicyState, frozen: Tree, plastic: Tree, progress: Array, key: Key
+    ) -> tuple[PolicyState, Metrics, Array]:
+        """Also returns the critic's sigma at each start state, its new priority."""
+        config = self.config
+        model, legal = assemble(frozen, plastic, self.lora_alpha), jnp.asarray(self.legal)[start.game]
+        noise = devices.uniform(key, (len(legal), config.horizon, 1 + TOKENS))
+        dream = imagination.imagine(self.networks, model, state.policy, start, legal, noise)
+        done = losses.done_probability(dream.done_logit, self.targets.focal_alpha, self.targets.focal_gamma)
+
+        def loss(policy: Tree) -> tuple[Array, tuple[Metrics, Array]]:
+            decision = self.review(model, policy, start, dream, legal)
+            value, metrics = actor_critic_loss(config, decision, dream.action, dream.reward, done, legal)
+            return value, (metrics, decision.sigma[:, 0])
+
+        factor = optim.cosine_factor(progress, config.cosine_periods)
+        policy, optimiser, metrics, sigma = optim.descend(
+            loss, state.policy, self.optimiser, state.optimiser, factor
+        )
+        metrics |= {
+            "rate": config.rate * factor,
+            "temperature": temperature(policy["heads"]["log_temperature"]),
+        }
+        return PolicyState(policy, optimiser), metrics, devices.gather(sigma)

@@ -1,0 +1,84 @@
+"""What pretraining hands to stage 2."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tokwm_jax.core import checkpoint, reward_scale, settings, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.reward_scale import RewardScale
+from tokwm_jax.core.types import Tree
+from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.method.networks import Networks
+
+FOLDER = "pretrained"  # inside a pretraining folder
+
+# The settings that give the weights their shape or meaning. Dropout only affects training.
+_BINDING = ("tokenizer.", "conditioner.", "model.", "targets.focal_")
+_FREE = ("model.dropout", "conditioner.id_dropout")
+
+
+class Weights(NamedTuple):
+    tokenizer: Tree
+    model: Tree
+    scale: RewardScale
+
+
+class Pretrained(NamedTuple):
+    weights: Weights
+    games: tuple[str, ...]  # in the order of the id embeddings and reward scales
+    steps: int  # of random play, over all games
+
+
+def _binding(config: MethodConfig) -> dict[str, Any]:
+    flat = settings.flatten(dataclasses.asdict(config))
+    return {key: value for key, value in flat.items() if key.startswith(_BINDING) and key not in _FREE}
+
+
+def shapes(config: MethodConfig, games: int) -> Weights:
+    networks = Networks(config, games)
+    return jax.eval_shape(
+        lambda key: Weights(
+            networks.init_tokenizer(key), networks.init_model(key), reward_scale.initial(games)
+        ),
+        streams.key(0, "shapes"),
+    )
+
+
+def save(folder: Path, pretrained: Pretrained, config: MethodConfig) -> None:
+    facts = {"games": pretrained.games, "steps": pretrained.steps, "settings": _binding(config)}
+    checkpoint.write(folder / FOLDER, pretrained.weights, facts)
+
+
+def load(folder: Path, config: MethodConfig) -> Pretrained:
+    """From a pretraining folder, or from a run that did its own pretraining."""
+    places = [folder / FOLDER, folder / "pretrain" / FOLDER] + [folder] * (folder.name == FOLDER)
+    path = next(filter(Path.is_dir, places), None)
+    if path is None:
+        problem = "holds no finished pretraining" if folder.exists() else "does not exist"
+        raise InputError(f"the pretrained folder {folder} {problem}")
+    arrays, facts = checkpoint.read(path)
+    if different := settings.differences(facts["settings"], _binding(config)):
+        raise InputError(f"the pretrained model in {folder} does not fit: {'; '.join(different.values())}")
+    weights = checkpoint.fill(shapes(config, len(facts["games"])), arrays)
+    return Pretrained(weights, tuple(facts["games"]), facts["steps"])
+
+
+def for_games(pretrained: Pretrained, games: Sequence[str], seed: int) -> Weights:
+    """The weights with a row for each of `games`, found by name. An unseen game gets a fresh row."""
+    tokenizer, model, scale = pretrained.weights
+    ids = model["conditioner"]["ids"]["embedding"]
+
+    def rows(table: Tree, fresh: np.ndarray) -> np.ndarray:
+        known = dict(zip(pretrained.games, np.asarray(table), strict=True))
+        return np.array([known.get(game, row) for game, row in zip(games, fresh, strict=True)], np.float32)
+
+    width = ids.shape[1]
+    fresh_ids = streams.generator(seed, "ids").normal(0, width**-0.5, (len(games), width))
+    conditioner = {**model["conditioner"], "ids": {"embedding": rows(ids, fresh_ids)}}
+    scale = jax.tree.map(lambda table: rows(table, np.zeros(len(games))), scale)
+    return Weights(tokenizer, {**model, "conditioner": conditioner}, scale)

@@ -1,0 +1,145 @@
+"""Stage 1, Algorithm 1: the tokenizer, then the world model, on stored random play."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from tokwm_jax.core import checkpoint, devices, interrupt, replay, reward_scale, streams
+from tokwm_jax.core.dataset import Dataset
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.logs import MetricsLog
+from tokwm_jax.core.progress import Progress
+from tokwm_jax.core.types import Metrics, Tree
+from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.method.model_learning import ModelLearner, ModelState
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.tokenizer_learning import TokenizerLearner
+from tokwm_jax.nets.tokenizer import TOKENS
+
+LOG_ROWS = 100  # in each stage's log
+CHUNK = 128  # frames to a call, where no gradient is needed
+
+
+class Part(NamedTuple):
+    """Some whole episodes of one game."""
+
+    data: Dataset
+    indices: np.ndarray
+
+
+def chunks(indices: np.ndarray) -> list[tuple[np.ndarray, int]]:
+    """`indices` in pieces of one size, so that one compilation serves, each with its count before padding."""
+    pieces = (indices[start : start + CHUNK] for start in range(0, len(indices), CHUNK))
+    return [(np.resize(piece, CHUNK), len(piece)) for piece in pieces]
+
+
+class Pretrainer:
+    def __init__(
+        self, config: MethodConfig, data: Sequence[Dataset], folder: Path, seed: int, save_seconds: float
+    ) -> None:
+        self.config, self.folder, self.seed, self.save_seconds = config, folder, seed, save_seconds
+        self.networks = Networks(config, len(data))
+        self.model_learner = ModelLearner(self.networks, config.pretrain.model, config.targets)
+        self._tokenize = jax.jit(self.networks.tokenize)
+        self.training, self.validation = [], []
+        for index, game in enumerate(data):
+            kept, held_out = game.split(
+                config.pretrain.validation_share, streams.generator(seed, "split", index)
+            )
+            self.training.append(Part(game, kept))
+            self.validation.append(Part(game, held_out))
+
+    def train_tokenizer(self) -> Tree:
+        """Stage 1a."""
+        config = self.config.pretrain.tokenizer
+        learner = TokenizerLearner(self.networks, config)
+
+        def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
+            counts = np.bincount(replay.balanced(range(len(self.training)), config.batch, rng))
+            drawn = [
+                (data, rng.choice(rows, count))
+                for (data, rows), count in zip(self.training, counts, strict=False)
+            ]
+            frames = earlier = np.concatenate([data.frames(rows) for data, rows in drawn])
+            if config.motion_weight != 1:
+                earlier = np.concatenate([data.frames(data.earlier(rows)) for data, rows in drawn])
+            return learner.update((frames, earlier), state, streams.draw_key(rng))
+
+        updates = math.ceil(config.epochs * sum(len(part.indices) for part in self.training) / config.batch)
+        state = jax.jit(learner.init)(streams.key(self.seed, "tokenizer"))
+        return self._fit("tokenizer", state, update, updates).params
+
+    def train_model(self, tokenizer: Tree) -> ModelState:
+        """Stage 1b. The tokenizer is no part of what is trained."""
+        learner, store = self.model_learner, self.tokenized(tokenizer, self.training)
+        games = np.arange(len(self.training))
+
+        def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
+            return learner.update(learner.sample(store, games, rng), state, {}, streams.draw_key(rng))
+
+        model = jax.jit(self.networks.init_model)(streams.key(self.seed, "model"))
+        state = ModelState(model, jax.jit(learner.optimiser.init)(model), reward_scale.initial(len(games)))
+        return self._fit(
+            "model", state, update, self.config.pretrain.model.updates, checkpoint.digest(tokenizer)
+        )
+
+    def tokenized(self, tokenizer: Tree, parts: Sequence[Part]) -> replay.Replay:
+        """The episodes as a replay with one stream for each game."""
+        store = replay.empty(len(parts), 1, max(len(part.indices) for part in parts), TOKENS)
+        for game, (data, indices) in enumerate(parts):
+            for piece, count in chunks(indices):
+                interrupt.check()
+                tokens = np.asarray(self._tokenize(tokenizer, data.frames(piece)))
+                columns = (tokens, *(data.rows[piece][field] for field in replay.Rows._fields[1:]))
+                replay.add(store, game, replay.Rows(*(column[None, :count] for column in columns)))
+        return store
+
+    def _fit(
+        self,
+        stage: str,
+        state: Tree,
+        update: Callable[[Tree, np.random.Generator], tuple[Tree, Metrics]],
+        updates: int,
+        tokenizer_sha256: str | None = None,
+    ) -> Tree:
+        """Runs `update` from the stage's newest checkpoint to its end."""
+        checkpoints, done, log_size = checkpoint.Checkpoints(self.folder / "checkpoints" / stage), 0, 0
+        if stored := checkpoints.latest():
+            if stored.facts["tokenizer_sha256"] != tokenizer_sha256:
+                raise InputError(
+                    f"{checkpoints.folder} was trained on tokens from another tokenizer; delete it to train it again"
+                )
+            state, done, log_size = (
+                checkpoint.fill(state, stored.arrays),
+                stored.facts["done"],
+                stored.facts["log_size"],
+            )
+        state = devices.replicate(state)
+        if done == updates:
+            return devices.first_copy(state)
+
+        def save() -> None:
+            facts = {"done": done, "log_size": log.journal.size(), "tokenizer_sha256": tokenizer_sha256}
+            checkpoints.save(state, facts)
+
+        with (
+            contextlib.closing(MetricsLog(self.folder, stage, log_size, done)) as log,
+            Progress(f"Training the {stage}", updates, done) as progress,
+            interrupt.saving(save, self.save_seconds) as safe_point,
+        ):
+            while done < updates:
+                safe_point()
+                state, metrics = update(state, streams.generator(self.seed, f"{stage} update", done))
+                done += 1
+                log.add(jax.device_get(metrics), done)
+                if done % math.ceil(updates / LOG_ROWS) == 0 or done == updates:
+                    progress.update(done, f"loss {log.write(done)['loss']:.4g}")
+                else:
+                    progress.update(done)
+            save()
+        return devices.first_copy(state)

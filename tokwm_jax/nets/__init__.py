@@ -1,0 +1,1 @@
+"""Forward passes only. Losses and updates are in `method`."""

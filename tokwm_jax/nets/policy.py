@@ -1,0 +1,109 @@
+"""The actor-critic: an encoder within each frame, pooling, then a causal Transformer across frames."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from einops import rearrange, repeat
+from jax import Array
+
+from tokwm_jax.core import rl
+from tokwm_jax.core.settings import chosen, stated
+from tokwm_jax.core.types import NUM_ACTIONS
+from tokwm_jax.nets.conditioner import Film
+from tokwm_jax.nets.layers import embed, embedding_init
+from tokwm_jax.nets.transformer import Cache, Transformer
+
+TEMPERATURE_RANGE = (0.5, 4.0)
+LOG_VARIANCE_RANGE = (-5.0, 5.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyConfig:
+    frame_layers: int = stated(2, "layers of the per-frame encoder", at_least=0)
+    temporal_layers: int = stated(6, "layers of the causal stack", at_least=0)
+    heads: int = stated(8, "attention heads", at_least=1)
+    hidden: int = stated(2048, "feed-forward size", at_least=1)
+    pooling: str = stated(
+        "attention", "a learned query, or a dense layer over all 16 tokens", choices=("attention", "dense")
+    )
+    window: int = chosen(8, "frames in the causal stack's reach", at_least=1)
+
+
+class Decision(NamedTuple):
+    log_probs: Array  # [B, T, A]
+    value: Array  # [B, T], the mean, in scaled rewards
+    log_variance: Array  # [B, T]
+
+    @property
+    def sigma(self) -> Array:
+        return jnp.exp(self.log_variance / 2)
+
+
+def temperature(log_temperature: Array) -> Array:
+    return jnp.exp(jnp.clip(log_temperature, *map(math.log, TEMPERATURE_RANGE)))
+
+
+class Trunk(nn.Module):
+    config: PolicyConfig
+    codes: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
+        config, width = self.config, film.scale.shape[-1]
+        x = film(embed(self.codes, width, "tokens")(tokens))
+        x += self.param("slots", embedding_init(width), x.shape[2:])
+
+        x = rearrange(x, "b t k d -> (b t) 1 k d")
+        encoder = Transformer(
+            config.frame_layers, config.heads, config.hidden, 1, dtype=self.dtype, name="frame"
+        )
+        x = encoder(x, jnp.ones(x.shape[:2], bool))[0][:, 0]
+        if config.pooling == "attention":
+            query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
+            x = nn.MultiHeadAttention(config.heads, dtype=self.dtype, name="pool")(query, x)
+        else:
+            x = nn.gelu(
+                nn.Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
+            )
+            x = nn.Dense(width, dtype=self.dtype, name="pool")(x)
+
+        x = rearrange(x.astype(jnp.float32), "(b t) 1 d -> b t 1 d", b=len(tokens))
+        temporal = Transformer(
+            config.temporal_layers,
+            config.heads,
+            config.hidden,
+            config.window,
+            dtype=self.dtype,
+            name="temporal",
+        )
+        x, cache = temporal(x, first, cache)
+        return x[:, :, 0].astype(jnp.float32), cache
+
+
+class Heads(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array, legal: Array) -> Decision:
+        near_zero = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
+        logits = nn.Dense(NUM_ACTIONS, kernel_init=near_zero, name="actor")(x)
+        logits /= temperature(self.param("log_temperature", nn.initializers.zeros, ()))  # Eq. 4
+        critic = nn.Dense(2, kernel_init=near_zero, name="critic")(x)
+        log_variance = jnp.clip(critic[..., 1], *LOG_VARIANCE_RANGE)
+        return Decision(rl.masked_log_probs(logits, legal[:, None]), critic[..., 0], log_variance)
+
+
+class Policy(nn.Module):
+    config: PolicyConfig
+    codes: int
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self, tokens: Array, first: Array, film: Film, legal: Array, cache: Cache | None = None
+    ) -> tuple[Decision, Cache]:
+        """Tokens are [B, T, K] and `legal` is [B, A]."""
+        x, cache = Trunk(self.config, self.codes, self.dtype, name="trunk")(tokens, first, film, cache)
+        return Heads(name="heads")(x, legal), cache

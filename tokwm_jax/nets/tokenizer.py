@@ -1,0 +1,113 @@
+"""The VQ-VAE (Eq. 1): a frame to a 21x21 map, cropped to 20x20, and each 5x5 patch to one token."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jax import Array
+
+from tokwm_jax.core.settings import chosen, stated
+from tokwm_jax.nets.layers import embedding_init
+
+GRID, PATCH = 4, 5
+TOKENS = GRID * GRID
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerConfig:
+    codes: int = stated(512, "codebook size V", at_least=2, at_most=32768)
+    width: int = stated(512, "size of a code vector", at_least=1)
+    channels: int = chosen(128, "channels of the 21x21 map; the 42x42 map has half", at_least=2)
+    blocks: int = chosen(2, "residual 3x3 convolution blocks on the 21x21 map, each way", at_least=0)
+    decoder_context: bool = chosen(
+        False, "the decoder also sees a patch's position and the whole frame's codes"
+    )
+
+
+def to_unit(frames: Array) -> Array:
+    return frames.astype(jnp.float32) / 255
+
+
+def nearest_codes(vectors: Array, codebook: Array) -> Array:
+    """In full float32 on every device: bfloat16 cannot tell close codes apart."""
+    products = jnp.matmul(vectors, codebook.T, precision=jax.lax.Precision.HIGHEST)
+    return jnp.argmin(jnp.square(codebook).sum(-1) - 2 * products, -1)
+
+
+class Residual(nn.Module):
+    blocks: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for _ in range(self.blocks):
+            h = nn.Conv(x.shape[-1], (3, 3), dtype=self.dtype)(nn.gelu(nn.LayerNorm(dtype=self.dtype)(x)))
+            x += nn.Conv(x.shape[-1], (3, 3), dtype=self.dtype)(nn.gelu(h))
+        return x
+
+
+class Encoder(nn.Module):
+    """Its stride-2 convolutions have 2x2 kernels and are written as matrix products, whose gradients are
+    much faster on CPU."""
+
+    config: TokenizerConfig
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, frames: Array) -> Array:
+        x = to_unit(frames)
+        for channels in (self.config.channels // 2, self.config.channels):
+            x = rearrange(x, "b (h i) (w j) c -> b h w (i j c)", i=2, j=2)
+            x = nn.relu(nn.Dense(channels, dtype=self.dtype)(x))
+        x = Residual(self.config.blocks, self.dtype)(x)[:, :-1, :-1]
+        x = rearrange(x, "b (h i) (w j) c -> b (h w) (i j c)", i=PATCH, j=PATCH)
+        return nn.Dense(self.config.width, dtype=self.dtype)(x).astype(jnp.float32)
+
+
+class Decoder(nn.Module):
+    config: TokenizerConfig
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        width, channels = self.config.width, self.config.channels
+        if self.config.decoder_context:
+            # With the background coming from here, codes are free to describe what moves.
+            frame = nn.Dense(4 * width, dtype=self.dtype)(rearrange(x, "b k d -> b 1 (k d)"))
+            position = self.param("position", nn.initializers.normal(1.0), (TOKENS, 4 * width))
+            x = nn.relu(nn.Dense(4 * width, dtype=self.dtype)(x) + frame + position)
+        x = nn.Dense(PATCH * PATCH * channels, dtype=self.dtype)(x)
+        x = rearrange(x, "b (h w) (i j c) -> b (h i) (w j) c", h=GRID, i=PATCH, j=PATCH)
+        x = jnp.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)], mode="edge")
+        x = Residual(self.config.blocks, self.dtype)(x)
+        for outputs in (channels // 2, 3):
+            x = nn.Dense(4 * outputs, dtype=self.dtype)(nn.relu(x))
+            x = rearrange(x, "b h w (i j c) -> b (h i) (w j) c", i=2, j=2)
+        return x.astype(jnp.float32)
+
+
+class Tokenizer(nn.Module):
+    config: TokenizerConfig
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        self.encoder = Encoder(self.config, self.dtype)
+        self.decoder = Decoder(self.config, self.dtype)
+        shape = (self.config.codes, self.config.width)
+        self.codebook = self.param("codebook", embedding_init(self.config.width), shape)
+
+    def __call__(self, frames: Array) -> tuple[Array, Array, Array]:
+        """Reconstructions in [0, 1], the encoder's vectors [B, K, width] and their tokens [B, K]."""
+        vectors = self.encoder(frames)
+        tokens = nearest_codes(vectors, self.codebook)
+        straight_through = vectors + jax.lax.stop_gradient(self.codebook[tokens] - vectors)
+        return self.decoder(straight_through), vectors, tokens
+
+    def tokenize(self, frames: Array) -> Array:
+        return nearest_codes(self.encoder(frames), self.codebook)
+
+    def decode(self, tokens: Array) -> Array:
+        return self.decoder(self.codebook[tokens])

@@ -1,0 +1,109 @@
+"""The world model. A time step is 16 tokens and the action; one pass predicts the whole next frame."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tokwm_jax.core.settings import chosen, stated
+from tokwm_jax.core.types import NUM_ACTIONS
+from tokwm_jax.nets.conditioner import Film
+from tokwm_jax.nets.layers import Mlp, embed, embedding_init
+from tokwm_jax.nets.transformer import Cache, Transformer
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    width: int = stated(512, "width d of the world model, the task vector and the policy", at_least=2)
+    layers: int = stated(6, "Transformer layers", at_least=1)
+    heads: int = stated(8, "attention heads", at_least=1)
+    hidden: int = stated(2048, "feed-forward size", at_least=1)
+    window: int = stated(8, "steps in a training window (H_pre) and in attention's reach", at_least=1)
+    dropout: float = stated(0.2, "dropout on each residual branch, in training", at_least=0, below=1)
+    action_everywhere: bool = chosen(False, "add the action's embedding to every token")
+    copy_logit: bool = chosen(False, "give each token a learned extra logit for staying as it is")
+
+
+class Prediction(NamedTuple):
+    """The outcome of each step's action."""
+
+    token_logits: Array  # [B, T, K, V]
+    reward: Array  # [B, T], scaled
+    done_logit: Array  # [B, T], of the focal loss: see `losses.done_probability`
+
+
+class Trunk(nn.Module):
+    config: ModelConfig
+    codes: int
+    film_actions: bool
+    dtype: Any
+
+    @nn.compact
+    def __call__(
+        self, tokens: Array, actions: Array, first: Array, film: Film, cache: Cache | None, train: bool
+    ) -> tuple[Array, Cache]:
+        config = self.config
+        frame = film(embed(self.codes, config.width, "tokens")(tokens))
+        action = embed(NUM_ACTIONS, config.width, "actions")(actions[..., None])
+        if self.film_actions:
+            action = film(action)
+        if config.action_everywhere:
+            frame += action
+        x = jnp.concatenate([frame, action], 2)
+        x += self.param("slots", embedding_init(config.width), x.shape[2:])
+        transformer = Transformer(
+            config.layers,
+            config.heads,
+            config.hidden,
+            config.window,
+            config.dropout,
+            self.dtype,
+            name="stack",
+        )
+        return transformer(x, first, cache, train)
+
+
+class WorldModel(nn.Module):
+    """The top-level names of its parameters are the rows of Tables 2 and 3."""
+
+    config: ModelConfig
+    codes: int
+    film_actions: bool = True
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Array,
+        actions: Array,
+        first: Array,
+        film: Film,
+        cache: Cache | None = None,
+        train: bool = False,
+    ) -> tuple[Prediction, Cache]:
+        trunk = Trunk(self.config, self.codes, self.film_actions, self.dtype, name="trunk")
+        x, cache = trunk(tokens, actions, first, film, cache, train)
+        frame, action = x[:, :, :-1], x[:, :, -1]
+
+        logits = TokenHead(self.codes, self.config.copy_logit, self.dtype, name="token_head")(frame, tokens)
+        reward = Mlp(1, dtype=self.dtype, name="reward_head")(action)
+        # Episodes rarely end, so the done head starts near a hazard of 0.001.
+        done = Mlp(1, start=-3.0, dtype=self.dtype, name="done_head")(action)
+        return Prediction(logits, reward[..., 0], done[..., 0]), cache
+
+
+class TokenHead(nn.Module):
+    codes: int
+    copy_logit: bool
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array, tokens: Array) -> Array:
+        logits = nn.Dense(self.codes, dtype=self.dtype, name="logits")(x).astype(jnp.float32)
+        if self.copy_logit:
+            stay = nn.Dense(1, dtype=self.dtype, bias_init=nn.initializers.constant(4.0), name="stay")(x)
+            logits += stay * jax.nn.one_hot(tokens, self.codes)
+        return logits

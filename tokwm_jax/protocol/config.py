@@ -1,0 +1,66 @@
+"""The settings that every agent shares, and the schedule that follows from them."""
+
+import dataclasses
+
+from tokwm_jax.core.settings import chosen, require_multiple, stated
+from tokwm_jax.core.types import EnvOptions
+
+CORA_GAMES = ("SpaceInvaders", "Krull", "BeamRider", "Hero", "StarGunner", "MsPacman")
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvConfig:
+    count: int = chosen(8, "training environments", at_least=1)
+    unroll: int = chosen(4, "steps in each environment between rounds of updates", at_least=2)
+    sticky: float = stated(0.25, "chance that Atari repeats the previous action", at_least=0, at_most=1)
+    life_loss_ends_episode: bool = chosen(False, "in training and pretraining; evaluation plays whole games")
+    max_steps: int = chosen(27_000, "time limit of a training episode", at_least=2, at_most=10**9)
+    renew_every: int = chosen(
+        200_000, "steps after which a game gets new environments; bounds a resume's cost", at_least=1
+    )
+
+    def options(self, count: int, seed: int) -> EnvOptions:
+        return EnvOptions(count, seed, self.sticky, self.max_steps, self.life_loss_ends_episode)
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationConfig:
+    every: int = chosen(
+        25_000, "steps between evaluations, beside those at boundaries; 0 is none", at_least=0
+    )
+    episodes: int = chosen(10, "episodes of each game, one from each of as many environments", at_least=1)
+    max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=10**9)
+    controls: bool = chosen(True, "also score random play, and the agent blindfolded after each game")
+
+
+@dataclasses.dataclass(frozen=True)
+class ProtocolConfig:
+    seed: int = chosen(0, "the source of every random stream", at_least=0)
+    games: tuple[str, ...] = stated(CORA_GAMES, "the sequence of games")
+    agent: str = chosen("tokwm", "who plays", choices=("tokwm", "random"))
+    steps_per_game: int = chosen(100_000, "online steps in each game, in each cycle", at_least=1)
+    cycles: int = chosen(1, "times through the sequence", at_least=1)
+    platform: str = chosen("auto", "refuse to run on anything else", choices=("auto", "cpu", "gpu", "tpu"))
+    save_seconds: float = chosen(300.0, "time between checkpoints", at_least=0)
+    log_every: int = chosen(1000, "online steps between rows of the training log", at_least=1)
+    env: EnvConfig = EnvConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+
+    @property
+    def distinct_games(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.games))
+
+    @property
+    def total_steps(self) -> int:
+        return self.steps_per_game * len(self.games) * self.cycles
+
+    @property
+    def most_steps_in_a_game(self) -> int:
+        return self.steps_per_game * max(map(self.games.count, self.games)) * self.cycles
+
+    def game_at(self, step: int) -> str:
+        """The game in which the step after `step` is taken."""
+        return self.games[step // self.steps_per_game % len(self.games)]
+
+    def check_protocol(self) -> None:
+        require_multiple("steps_per_game", self.steps_per_game, "env.count", self.env.count)

@@ -1,0 +1,195 @@
+"""The continual run. One driver serves every agent, so budgets, evaluation and resume are equal."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tokwm_jax.core import checkpoint, devices, interrupt, scores, streams
+from tokwm_jax.core.logs import Journal, MetricsLog
+from tokwm_jax.core.progress import Progress
+from tokwm_jax.core.types import Agent, AgentState, EnvOptions, Game, Task, Tree
+from tokwm_jax.protocol.collect import Player
+from tokwm_jax.protocol.config import ProtocolConfig
+from tokwm_jax.protocol.evaluate import Played, play_episodes
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Position:
+    """Where a run stands. With the arrays of a checkpoint, it determines all that follows."""
+
+    step: int = 0
+    pool_step: int = 0  # when the training environments were made
+    unscored: list[list[str]] = dataclasses.field(default_factory=list)  # [game, mode] due at this step
+    scored: list[float] = dataclasses.field(default_factory=list)  # normalised means, toward `best`
+    best: float | None = None
+    evaluation_steps: int = 0
+    resumed_at: list[int] = dataclasses.field(default_factory=list)
+    evaluations_size: int = 0
+    metrics_size: int = 0
+
+
+def _crossed(before: int, after: int, every: int) -> bool:
+    return every > 0 and before // every != after // every
+
+
+class Driver:
+    def __init__(
+        self, config: ProtocolConfig, games: Mapping[str, Game], agent: Agent, control: Agent, folder: Path
+    ) -> None:
+        """`control` is the random player. Goes on from the newest checkpoint in `folder`, if there is one."""
+        self.config, self.games, self.agent, self.control, self.folder = config, games, agent, control, folder
+        self.checkpoints = checkpoint.Checkpoints(folder / "checkpoints" / "latest")
+        self.position = Position(unscored=self._evaluations(first=True))
+        self.player: Player | None = None
+        state = agent.init(streams.key(config.seed, "agent"))
+        if stored := self.checkpoints.latest():
+            self.position = Position(**stored.facts)
+            self.position.resumed_at.append(self.position.step)
+            log.info("Resuming at step %d of %d", self.position.step, config.total_steps)
+            state = checkpoint.fill({"agent": state}, stored.arrays)["agent"]
+            if "actions" in stored.arrays:
+                carry = checkpoint.fill({"carry": agent.initial_carry(config.env.count)}, stored.arrays)[
+                    "carry"
+                ]
+                self.player = self._new_player(carry, stored.arrays["actions"])
+        self.state = AgentState(*devices.replicate((state.params, state.training)), state.host)
+        self.evaluations = Journal(folder / "evaluations.jsonl", self.position.evaluations_size)
+        self.metrics = MetricsLog(folder, "metrics", self.position.metrics_size, self.position.step)
+
+    def run(self) -> dict[str, Any]:
+        """Trains and evaluates to the end, and returns the facts of the finished run."""
+        config, position = self.config, self.position
+        with (
+            contextlib.closing(self.metrics),
+            Progress("Online", config.total_steps, position.step) as progress,
+            interrupt.saving(self._save, config.save_seconds) as safe_point,
+        ):
+            if position.resumed_at:
+                self._save()  # or another kill before the next save would lose the record of this resume
+            while position.unscored or position.step < config.total_steps:
+                safe_point()
+                if position.unscored:
+                    progress.update(position.step, f"evaluating {position.unscored[0][0]}")
+                    self._evaluate(*position.unscored[0])
+                else:
+                    game = config.game_at(position.step)
+                    self._train(game)
+                    progress.update(position.step, game)
+            self._save()
+        return {
+            "devices": jax.device_count(),
+            "weights_sha256": checkpoint.digest(self.state.params),
+            "resumed_at": position.resumed_at,
+            "online_steps": position.step,
+            "evaluation_steps": position.evaluation_steps,
+        }
+
+    def _task(self, name: str, known: bool) -> Task:
+        index = self.config.distinct_games.index(name) if known else 0
+        return Task(np.array(index, np.int32), np.array(known), self.games[name].legal)
+
+    def _new_player(self, carry: Tree, actions: Tree = ()) -> Player:
+        config, step = self.config, self.position.pool_step
+        options = config.env.options(config.env.count, streams.env_seed(config.seed, "training", step))
+        # On the device from the start, as `act` returns it, so that `act` compiles once.
+        carry = devices.first_copy(devices.replicate(carry))
+        return Player(self.games[config.game_at(step)], options, carry, actions)
+
+    def _train(self, name: str) -> None:
+        """One rollout, and the agent's updates on it."""
+        config, position = self.config, self.position
+        before, count, task = position.step, config.env.count, self._task(name, known=True)
+        if self.player is None:
+            position.pool_step = before
+            self.player = self._new_player(self.agent.initial_carry(count))
+
+        taken = before % config.steps_per_game
+        length = min(config.env.unroll, (config.steps_per_game - taken) // count)
+        rng = streams.generator(config.seed, "acting", before)
+        rollout, returns = self.player.unroll(
+            self.agent, devices.first_copy(self.state.params), task, length, rng
+        )
+        key = streams.key(config.seed, "learning", before)
+        self.state, metrics = self.agent.learn(self.state, rollout, task, taken / config.steps_per_game, key)
+
+        after = position.step = before + length * count
+        boundary = after % config.steps_per_game == 0
+        self.metrics.add(metrics, after)
+        for score in returns:
+            self.metrics.add({"episode_return": score}, after)
+        if boundary or _crossed(before, after, config.log_every):
+            self.metrics.write(after, game=name)
+        if boundary or _crossed(taken, taken + length * count, config.env.renew_every):
+            self.player = None
+        if boundary or _crossed(before, after, config.evaluation.every):
+            position.unscored = self._evaluations()
+        if boundary:
+            self._keep(f"after_game_{after // config.steps_per_game}")
+
+    def _evaluations(self, first: bool = False) -> list[list[str]]:
+        modes = ("random",) * (first and self.config.evaluation.controls) + self.agent.modes
+        return [[game, mode] for game in self.config.distinct_games for mode in modes]
+
+    def _evaluate(self, name: str, mode: str) -> None:
+        """Scores one game in one mode. It changes nothing until it has finished, so it may be interrupted."""
+        config, position = self.config, self.position
+        tasks_done, taken = divmod(position.step, config.steps_per_game)
+        just_trained = taken == 0 and tasks_done > 0 and name == config.game_at(position.step - 1)
+        main_mode = mode == self.agent.modes[0]
+        blindfold = config.evaluation.controls and just_trained and main_mode
+        results = {mode: self._play(name, mode, "evaluation", record=blindfold)}
+        if blindfold:
+            results["blindfolded"] = self._play(name, mode, "blindfold", blindfold=results[mode].frames)
+
+        for label, played in results.items():
+            row = {"step": position.step, "tasks_done": tasks_done, "boundary": taken == 0, "game": name}
+            self.evaluations.write(row | {"mode": label, "returns": played.returns})
+            self.metrics.plot({f"evaluation_{label}/{name}": float(np.mean(played.returns))}, position.step)
+            position.evaluation_steps += played.steps
+        means = ", ".join(f"{label} {np.mean(played.returns):,.1f}" for label, played in results.items())
+        log.info("Step %d, %s: %s", position.step, name, means)
+
+        if main_mode:
+            score = float(np.mean(results[mode].returns))
+            normalised = scores.normalised(name, score)
+            position.scored.append(score if normalised is None else normalised)
+        position.unscored.pop(0)
+        if not position.unscored:
+            score, position.scored = float(np.mean(position.scored)), []
+            if position.best is None or score > position.best:
+                position.best = score
+                self._keep("best", score=score)
+
+    def _play(self, name: str, mode: str, purpose: str, **arguments: Any) -> Played:
+        """Modes share their environments' seeds, which makes their difference less noisy."""
+        config = self.config
+        place = (config.seed, purpose, self.position.step, config.distinct_games.index(name))
+        episodes, max_steps = config.evaluation.episodes, config.evaluation.max_steps
+        env = self.games[name].make(
+            EnvOptions(episodes, streams.env_seed(*place), config.env.sticky, max_steps, False)
+        )
+        agent, params = (self.control, {}) if mode == "random" else (self.agent, self.state.params)
+        task, rng = self._task(name, known=mode == "aware"), streams.generator(*place, 1)
+        return play_episodes(agent, devices.first_copy(params), env, task, rng, **arguments)
+
+    def _keep(self, name: str, **facts: float) -> None:
+        """Weights for export. No metric depends on them."""
+        checkpoint.write(
+            self.folder / "checkpoints" / name, self.state.params, {"step": self.position.step, **facts}
+        )
+
+    def _save(self) -> None:
+        self.position.evaluations_size = self.evaluations.size()
+        self.position.metrics_size = self.metrics.journal.size()
+        tree: dict[str, Tree] = {"agent": self.state}
+        if self.player is not None:
+            tree |= {"carry": self.player.carry, "actions": np.array(self.player.actions, np.int8)}
+        self.checkpoints.save(tree, dataclasses.asdict(self.position))

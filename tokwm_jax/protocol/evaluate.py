@@ -1,0 +1,63 @@
+"""Scoring an agent: whole games, raw scores, sampled actions, and environments of its own."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from tokwm_jax.core import interrupt
+from tokwm_jax.core.streams import draw_key
+from tokwm_jax.core.types import Agent, Env, Step, Task, Tree
+
+RECORDED_STEPS = 1000  # of each episode, for the blindfold
+
+
+class Played(NamedTuple):
+    returns: list[float]
+    steps: int
+    frames: list[list[np.ndarray]]  # the start of each episode, if recorded
+
+
+def play_episodes(
+    agent: Agent,
+    params: Tree,
+    env: Env,
+    task: Task,
+    rng: np.random.Generator,
+    record: bool = False,
+    blindfold: list[list[np.ndarray]] | None = None,
+) -> Played:
+    """One episode from each environment. Taking the first few to finish would favour short ones.
+
+    With a `blindfold`, the agent sees those recordings, over and over, in place of its own screens.
+    """
+    step = Step(*map(np.array, env.reset()))
+    count = len(step.frame)
+    carry, playing = agent.initial_carry(count), np.arange(count)
+    returns, steps = np.zeros(count), 0
+    frames: list[list[np.ndarray]] = [[] for _ in range(count)]
+    for time in itertools.count():
+        interrupt.check()
+        if record and time < RECORDED_STEPS:
+            for index in playing:
+                frames[index].append(step.frame[index].copy())
+        seen = step if blindfold is None else _recorded_step(blindfold, time)
+        actions, carry, _ = agent.act(params, carry, seen, task, draw_key(rng))
+        outcome = env.step(np.asarray(actions)[playing], playing)
+        # The agent keeps its full batch, so that nothing recompiles. Finished rows just go stale.
+        step = Step(*map(np.array, step))
+        for whole, part in zip(step, outcome, strict=True):
+            whole[playing] = part
+        returns[playing] += outcome.reward
+        steps += len(playing)
+        playing = playing[~outcome.last]
+        if not len(playing):
+            break
+    return Played(returns.tolist(), steps, frames)
+
+
+def _recorded_step(recordings: list[list[np.ndarray]], time: int) -> Step:
+    frames = np.stack([frames[time % len(frames)] for frames in recordings])
+    first = np.array([time % len(frames) == 0 for frames in recordings])
+    never = np.zeros_like(first)
+    return Step(frames, np.zeros(len(first), np.float32), first, never, never)
