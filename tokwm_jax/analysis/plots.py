@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -18,7 +19,7 @@ def learning_curves(run: Run) -> Figure:
     columns = min(len(games), 3)
     rows = math.ceil(len(games) / columns)
     figure = Figure(figsize=(max(4.2 * columns, 7.5), 3 * rows + 0.7), layout="constrained")
-    legend = {}
+    legend: dict[str, Artist] = {}
     for index, game in enumerate(games):
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_game(axes, run, game)

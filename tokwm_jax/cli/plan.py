@@ -54,7 +54,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     plan.parameters.update({"tokenizer": tokenizer, "world model and task module": model})
     plan.parameters.update({f"plastic online ({config.adapt.mode})": plastic, "policy": policy})
 
-    batches = {}  # the setting: trained parameters, and numbers kept for each item of the batch
+    # For each batch size: the parameters trained, and the numbers kept for each item of the batch.
+    batches: dict[str, tuple[int, int]] = {}
     per_frame, per_window, per_rollout = _activations(config, networks)
     row_bytes = sum(x.nbytes for x in jax.tree.leaves(replay.empty(1, 1, 1, TOKENS)[:2]))
     host, disk = plan.host, plan.disk
@@ -155,6 +156,6 @@ def check_fits(plan: Plan, folder: Path) -> None:
     free = shutil.disk_usage(existing).free
     if plan.disk - written > free:
         raise InputError(
-            f"the run needs about {_gigabytes(plan.disk - written)} more disk and {existing} has {_gigabytes(free)}; "
-            "free some or use another --workdir"
+            f"the run needs about {_gigabytes(plan.disk - written)} more disk "
+            f"and {existing} has {_gigabytes(free)}; free some or use another --workdir"
         )

@@ -33,6 +33,7 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     config = resolve(options.config, overrides)
     folder: Path = options.workdir or Path("runs") / Path(options.config).stem
     devices.select(config.platform)
+    devices.cache_compilations()
     online = options.command == "continual"
     given: Path | None = options.pretrained if online else None
     if given and config.agent != "tokwm":

@@ -68,6 +68,8 @@ def read(path: Path) -> Stored:
         if digest(arrays) != manifest["sha256"]:
             raise ValueError("its contents do not match their hash")
         return Stored(arrays, manifest["facts"])
+    except files.NewerFormatError:
+        raise
     except Exception as error:  # Orbax raises many types, a bare Exception among them
         raise DamagedError(f"checkpoint {path} is damaged: {_brief(error)}") from error
 

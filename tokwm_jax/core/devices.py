@@ -4,7 +4,9 @@ State has no device axis, so a checkpoint opens on any number of devices. Inside
 of the batch goes through the reductions below, so the update does not depend on the number of devices.
 """
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,13 +27,20 @@ def select(platform: str) -> None:
     try:
         found = jax.default_backend()
     except (RuntimeError, AssertionError) as error:  # JAX asserts when a plugin is not installed
-        raise InputError(f"JAX cannot start on {jax.config.jax_platforms!r}: {error}") from error
+        raise InputError(f"JAX cannot start; check JAX_PLATFORMS and the driver: {error}") from error
     if platform not in ("auto", found):
         extra = "tpu" if platform == "tpu" else "cuda"
         raise InputError(
             f"platform is {platform!r}, but JAX found only {found!r}; "
             f"check the driver and that the {extra!r} extra is installed"
         )
+
+
+def cache_compilations() -> None:
+    """Keeps compiled steps between processes, so that a resume starts quickly. JAX's own settings win."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home) / "tokwm-jax"))
 
 
 def compute_dtype(precision: str) -> Any:
@@ -50,6 +59,11 @@ def replicate(tree: Tree) -> Tree:
 def first_copy(tree: Tree) -> Tree:
     """Replicated state as it lies on the first device, for work that is not worth splitting."""
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+
+
+def on_first_device(tree: Tree) -> Tree:
+    """Places host arrays as a jitted function of a `first_copy` returns them, so that it compiles once."""
+    return jax.device_put(tree, jax.local_devices()[0])
 
 
 def parallel(step: Callable[..., Tree]) -> Callable[..., Tree]:

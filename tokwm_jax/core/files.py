@@ -13,6 +13,10 @@ from tokwm_jax.core.errors import InputError
 FORMAT = 1  # of run folders, pretraining folders and everything inside them
 
 
+class NewerFormatError(InputError):
+    """A later release wrote the file."""
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Replaces `path` in one step, and stamps it with the format version."""
     partial = path.with_name(path.name + ".partial")
@@ -34,7 +38,7 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: expected a JSON object")
     version = content.pop("format", FORMAT)
     if version not in range(1, FORMAT + 1):
-        raise InputError(
+        raise NewerFormatError(
             f"{path} has format {version!r}, and this tokwm-jax reads up to {FORMAT}; upgrade it"
         )
     return content

@@ -6,20 +6,52 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from tokwm_jax.core import devices
 from tokwm_jax.core.types import Metrics, Tree
 
 
-def grouped_adamw(
-    groups: Mapping[str, tuple[float, float]], clip: float | None, betas: tuple[float, float] = (0.9, 0.95)
-) -> optax.GradientTransformation:
-    """`groups` gives (learning rate, weight decay) for each top-level key of the parameters."""
-    adamw = optax.partition(
-        {name: optax.adamw(rate, *betas, weight_decay=decay) for name, (rate, decay) in groups.items()},
-        lambda params: {name: name for name in params},
-    )
-    return adamw if clip is None else optax.chain(optax.clip_by_global_norm(clip), adamw)
+def _vectors(tree: Tree) -> dict[str, Array]:
+    return {name: ravel_pytree(part)[0] for name, part in tree.items()}
+
+
+class GroupedAdamW:
+    """Each group is updated as one vector: a few kernels to compile and run, not a few for each array."""
+
+    def __init__(
+        self,
+        groups: Mapping[str, tuple[float, float]],
+        clip: float | None,
+        betas: tuple[float, float] = (0.9, 0.95),
+    ) -> None:
+        """`groups` gives (learning rate, weight decay) for each top-level key of the parameters."""
+        adamw = optax.partition(
+            {name: optax.adamw(rate, *betas, weight_decay=decay) for name, (rate, decay) in groups.items()},
+            lambda params: {name: name for name in params},
+        )
+        self._transform = adamw if clip is None else optax.chain(optax.clip_by_global_norm(clip), adamw)
+
+    def init(self, params: Tree) -> Tree:
+        return self._transform.init(_vectors(params))
+
+    def descend(
+        self,
+        loss: Callable[[Tree], tuple[Array, tuple[Metrics, Tree]]],
+        params: Tree,
+        state: Tree,
+        rate_factor: float | Array = 1.0,
+    ) -> tuple[Tree, Tree, Metrics, Tree]:
+        """One step on `loss(params) -> value, (metrics, other)`, averaged over the devices."""
+        (value, (metrics, other)), grads = jax.value_and_grad(loss, has_aux=True)(params)
+        grads, metrics = devices.average((_vectors(grads), {"loss": value, **metrics}))
+        before = _vectors(params)
+        updates, state = self._transform.update(grads, state, before)
+        params = {
+            name: ravel_pytree(part)[1](before[name] + rate_factor * updates[name])
+            for name, part in params.items()
+        }
+        return params, state, {**metrics, "grad_norm": optax.tree.norm(grads)}, other
 
 
 def cosine_factor(progress: float | Array, periods: int) -> Array:
@@ -27,18 +59,3 @@ def cosine_factor(progress: float | Array, periods: int) -> Array:
     if periods == 0:
         return jnp.ones(())
     return 0.5 * (1 + jnp.cos(jnp.pi * jnp.floor(progress * periods) / periods))
-
-
-def descend(
-    loss: Callable[[Tree], tuple[Array, tuple[Metrics, Tree]]],
-    params: Tree,
-    optimiser: optax.GradientTransformation,
-    optimiser_state: Tree,
-    rate_factor: float | Array = 1.0,
-) -> tuple[Tree, Tree, Metrics, Tree]:
-    """One step on `loss(params) -> value, (metrics, other)`, averaged over the devices."""
-    (value, (metrics, other)), grads = jax.value_and_grad(loss, has_aux=True)(params)
-    grads, metrics = devices.average((grads, {"loss": value, **metrics}))
-    updates, optimiser_state = optimiser.update(grads, optimiser_state, params)
-    params = optax.apply_updates(params, optax.tree.scale(rate_factor, updates))
-    return params, optimiser_state, {**metrics, "grad_norm": optax.tree.norm(grads)}, other

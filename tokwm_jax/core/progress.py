@@ -10,29 +10,43 @@ from tqdm import tqdm
 log = logging.getLogger(__name__)
 
 LINE_SECONDS = 30
+BAR = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total}{postfix}"
 
 
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
-        self._title, self._total, self._start, self._note = title, total, done, ""
+        self._title, self._total, self._shown, self._note = title, total, done, ""
         self._began = self._last_line = time.monotonic()
+        # The first unit of work includes compiling, so the rate is measured from its end.
+        self._first: tuple[int, float] | None = None
         self._bar = tqdm(
-            desc=title, total=total, initial=done, smoothing=0, dynamic_ncols=True, disable=None, unit=""
+            desc=title,
+            total=total,
+            initial=done,
+            bar_format=BAR,
+            dynamic_ncols=True,
+            disable=None,
+            miniters=0,
         )
 
     def update(self, done: int, note: str | None = None) -> None:
         self._note = self._note if note is None else note
         now = time.monotonic()
+        if self._first is None and done > self._shown:
+            self._first = done, now
         if sys.stderr.isatty():
-            self._bar.set_postfix_str(self._note, refresh=False)
+            self._bar.set_postfix_str(self._status(done, now), refresh=done == self._bar.n)
             self._bar.update(done - self._bar.n)
-        elif done > self._start and (done == self._total or now - self._last_line >= LINE_SECONDS):
-            self._last_line, spent = now, now - self._began
-            left = spent * (self._total - done) / (done - self._start)
-            times = f"{tqdm.format_interval(spent)} spent, ETA {tqdm.format_interval(left)}"
-            log.info(
-                "%s: %d/%d, %s%s", self._title, done, self._total, times, self._note and f", {self._note}"
-            )
+        elif done > self._shown and (done == self._total or now - self._last_line >= LINE_SECONDS):
+            self._shown, self._last_line = done, now
+            log.info("%s: %d/%d, %s", self._title, done, self._total, self._status(done, now))
+
+    def _status(self, done: int, now: float) -> str:
+        parts = [f"{tqdm.format_interval(now - self._began)} spent"]
+        if self._first and self._first[0] < done < self._total:
+            left = (now - self._first[1]) / (done - self._first[0]) * (self._total - done)
+            parts.append(f"ETA {tqdm.format_interval(left)}")
+        return ", ".join(filter(None, [*parts, self._note]))
 
     def __enter__(self) -> Self:
         return self

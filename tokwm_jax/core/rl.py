@@ -1,8 +1,11 @@
 """Reinforcement-learning maths as array functions that know no network. Time is the last axis."""
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jax import Array
 
 
@@ -23,13 +26,27 @@ def normalised_entropy(log_probs: Array, legal: Array) -> Array:
 
 
 def sample(logits: Array, uniform: Array) -> Array:
-    """Draws from softmax(logits) [..., N] by inverting the CDF: one random number [...] a draw, not N."""
+    """Draws from softmax(logits) [..., N] by inverting the CDF: one random number [...] a draw, not N.
+
+    It finds a group of about sqrt(N) classes first, and then the class: long running sums are slow.
+    """
     chex.assert_shape(uniform, logits.shape[:-1])
-    logits = logits.astype(jnp.float32)
+    logits, classes = logits.astype(jnp.float32), logits.shape[-1]
+    size = max(size for size in range(1, math.isqrt(classes) + 1) if classes % size == 0)
     mass = jnp.exp(logits - logits.max(-1, keepdims=True))
-    below = jnp.cumsum(mass, -1) - mass <= uniform[..., None] * mass.sum(-1, keepdims=True)
-    # The last class that starts below the draw. Rounding cannot select a class without mass.
-    return jnp.where(below & (mass > 0), jnp.arange(mass.shape[-1]), 0).max(-1)
+    groups = rearrange(mass, "... (group size) -> ... group size", size=size)
+    totals = groups.sum(-1)
+    group, rest = _locate(totals, uniform * totals.sum(-1))
+    within, _ = _locate(jnp.take_along_axis(groups, group[..., None, None], -2)[..., 0, :], rest)
+    return group * size + within
+
+
+def _locate(mass: Array, point: Array) -> tuple[Array, Array]:
+    """Which of the masses, laid end to end, holds `point`, and how far into it the point lies."""
+    starts = jnp.cumsum(mass, -1) - mass
+    reached = (starts <= point[..., None]) & (mass > 0)  # so that rounding never picks an empty one
+    index = jnp.where(reached, jnp.arange(mass.shape[-1]), 0).max(-1)
+    return index, point - jnp.where(reached, starts, 0).max(-1)
 
 
 def soft_discounts(done_probability: Array, discount: float, stop_threshold: float) -> tuple[Array, Array]:

@@ -68,7 +68,7 @@ def replace(config: Any, changes: Mapping[str, Any]) -> Any:
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested dictionaries as one with dotted keys. Tuples become lists, as they do in JSON."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{name}.")

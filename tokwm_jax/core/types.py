@@ -83,7 +83,7 @@ class Env(Protocol):
 
 
 class EnvOptions(NamedTuple):
-    count: int
+    size: int  # environments in the pool
     seed: int
     sticky: float
     max_steps: int

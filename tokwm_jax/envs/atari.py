@@ -53,7 +53,7 @@ class AtariPool:
         ids = {task.lower(): task for task in envpool.list_all_envs()}
         self._pool = envpool.make_gymnasium(
             ids[f"{name.lower()}-v5"],
-            num_envs=options.count,
+            num_envs=options.size,
             seed=options.seed,
             stack_num=1,
             gray_scale=False,
@@ -63,7 +63,7 @@ class AtariPool:
             max_episode_steps=options.max_steps,
             episodic_life=options.life_loss_ends_episode,
         )
-        self._ended = np.zeros(options.count, bool)
+        self._ended = np.zeros(options.size, bool)
 
     def reset(self) -> Step:
         frames, _ = self._pool.reset()

@@ -70,7 +70,7 @@ class Board:
 
 class ProbePool:
     def __init__(self, name: str, options: EnvOptions) -> None:
-        streams = np.random.default_rng(options.seed).spawn(options.count)
+        streams = np.random.default_rng(options.seed).spawn(options.size)
         self.boards = [Board(name, rng, options.max_steps) for rng in streams]
 
     def reset(self) -> Step:

@@ -1,5 +1,6 @@
 """Stage 2, Algorithm 2: collect, update the model on real data, update the policy in imagination."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -58,12 +59,15 @@ class WorldModelAgent:
         """`steps` is the most that any one game will be played, which bounds the replay."""
         self.config, self._weights = config, weights
         self._replay_shape = (len(games), envs, min(steps, config.replay_capacity) // envs, TOKENS)
-        self.modes = ("agnostic",) if config.conditioner.id_dropout == 1 else ("aware", "agnostic")
+        self.modes: tuple[str, ...] = (
+            ("aware", "agnostic") if config.conditioner.id_dropout < 1 else ("agnostic",)
+        )
         self.networks = Networks(config, len(games))
         alpha, legal = config.adapt.alpha, np.stack([game.legal for game in games])
         self.model_learner = ModelLearner(self.networks, config.adapt, config.targets, alpha)
         self.policy_learner = PolicyLearner(self.networks, config.imagine, config.targets, alpha, legal)
         self._compiled_act = jax.jit(self._act)
+        self._cache_shapes = functools.cache(self.networks.policy_cache_shapes)
 
     def init(self, key: Key) -> AgentState:
         def build(weights: Weights, key: Key) -> tuple[Params, Optimisers]:
@@ -75,15 +79,8 @@ class WorldModelAgent:
         return AgentState(params, optimisers, replay.empty(*self._replay_shape))
 
     def initial_carry(self, batch: int) -> Carry:
-        networks = self.networks
-
-        def example(key: Key) -> Cache:
-            return networks.decide(networks.init_policy(key), *networks.blank_inputs(batch))[1]
-
         # Zeros will do: the first frame is `first`, which hides all that lies before it.
-        cache = jax.tree.map(
-            lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(example, streams.key(0, "shapes"))
-        )
+        cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._cache_shapes(batch))
         shape = (batch, self.config.conditioner.history)
         history: Tree = (np.zeros((*shape, TOKENS), np.int32), np.zeros(shape, bool))
         return Carry(History(*history), cache)

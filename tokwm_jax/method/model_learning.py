@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from tokwm_jax.core import devices, optim, replay, reward_scale
@@ -92,7 +91,7 @@ class ModelLearner:
         self, networks: Networks, config: ModelLearningConfig, targets: TargetsConfig, lora_alpha: float = 0.0
     ) -> None:
         self.networks, self.config, self.targets, self.lora_alpha = networks, config, targets, lora_alpha
-        self.optimiser: optax.GradientTransformation = optim.grouped_adamw(
+        self.optimiser = optim.GroupedAdamW(
             {
                 "trunk": (config.trunk_rate, config.weight_decay),
                 "token_head": (config.token_head_rate, config.weight_decay),
@@ -159,5 +158,5 @@ class ModelLearner:
             value, metrics = self.loss(*self.predict(model, scale, batch, devices.own_key(key)))
             return value, (metrics, None)
 
-        plastic, optimiser, metrics, _ = optim.descend(loss, state.plastic, self.optimiser, state.optimiser)
+        plastic, optimiser, metrics, _ = self.optimiser.descend(loss, state.plastic, state.optimiser)
         return ModelState(plastic, optimiser, scale), metrics

@@ -68,7 +68,7 @@ class Networks:
         dropout_key: Key | None = None,
     ) -> tuple[Prediction, Cache]:
         train = dropout_key is not None
-        rngs = {"dropout": dropout_key} if train else None
+        rngs = None if dropout_key is None else {"dropout": dropout_key}
         result: Any = self.world_model.apply(
             {"params": model}, tokens, actions, first, film, cache, train, rngs=rngs
         )
@@ -87,14 +87,20 @@ class Networks:
         conditioner_key, model_key = jax.random.split(key)
         history, first = jnp.zeros((1, self.lead_in + 1, TOKENS), int), jnp.ones((1, self.lead_in + 1), bool)
         conditioner = self.conditioner.init(conditioner_key, history, first, jnp.zeros(1, int), first[:, 0])
-        tokens, first, film, _ = self.blank_inputs(1)
+        tokens, first, film, _ = self._blank_inputs(1)
         model = self.world_model.init(model_key, tokens, jnp.zeros((1, 1), int), first, film)
         return {**model["params"], "conditioner": conditioner["params"]}
 
     def init_policy(self, key: Key) -> Tree:
-        return self.policy.init(key, *self.blank_inputs(1))["params"]
+        return self.policy.init(key, *self._blank_inputs(1))["params"]
 
-    def blank_inputs(self, batch: int) -> tuple[Array, Array, Film, Array]:
+    def policy_cache_shapes(self, batch: int) -> Cache:
+        def example() -> Cache:
+            return self.decide(self.init_policy(jax.random.key(0)), *self._blank_inputs(batch))[1]
+
+        return jax.eval_shape(example)
+
+    def _blank_inputs(self, batch: int) -> tuple[Array, Array, Film, Array]:
         """The policy's arguments for one step, where only their shapes matter."""
         ones = jnp.ones((batch, 1, self.config.model.width))
         legal = jnp.ones((batch, NUM_ACTIONS), bool)

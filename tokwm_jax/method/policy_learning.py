@@ -107,7 +107,7 @@ class PolicyLearner:
         self.networks, self.config, self.targets = networks, config, targets
         self.lora_alpha, self.legal = lora_alpha, legal
         groups = {"trunk": (config.rate, config.weight_decay), "heads": (config.rate, 0.0)}
-        self.optimiser = optim.grouped_adamw(groups, config.clip)
+        self.optimiser = optim.GroupedAdamW(groups, config.clip)
         self.update = devices.parallel(self._update)
 
     def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> tuple[Places, Windows]:
@@ -146,8 +146,8 @@ class PolicyLearner:
             return value, (metrics, decision.sigma[:, 0])
 
         factor = optim.cosine_factor(progress, config.cosine_periods)
-        policy, optimiser, metrics, sigma = optim.descend(
-            loss, state.policy, self.optimiser, state.optimiser, factor
+        policy, optimiser, metrics, sigma = self.optimiser.descend(
+            loss, state.policy, state.optimiser, factor
         )
         metrics |= {
             "rate": config.rate * factor,

@@ -112,7 +112,8 @@ class Pretrainer:
         if stored := checkpoints.latest():
             if stored.facts["tokenizer_sha256"] != tokenizer_sha256:
                 raise InputError(
-                    f"{checkpoints.folder} was trained on tokens from another tokenizer; delete it to train it again"
+                    f"{checkpoints.folder} was trained on tokens from another tokenizer; "
+                    "delete it to train it again"
                 )
             state, done, log_size = (
                 checkpoint.fill(state, stored.arrays),

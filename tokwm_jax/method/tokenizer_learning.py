@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from einops import rearrange
 from jax import Array
 
@@ -69,7 +68,7 @@ class TokenizerLearner:
         coder = (config.rate, config.weight_decay)
         codebook = (config.codebook_rate if config.codebook == "gradient" else 0.0, 0.0)
         groups = {"encoder": coder, "decoder": coder, "codebook": codebook}
-        self.optimiser: optax.GradientTransformation = optim.grouped_adamw(groups, None, betas=(0.9, 0.999))
+        self.optimiser = optim.GroupedAdamW(groups, None, betas=(0.9, 0.999))
         self.update = devices.parallel(self._update)
 
     def init(self, key: Key) -> TokenizerState:
@@ -95,8 +94,8 @@ class TokenizerLearner:
     ) -> tuple[TokenizerState, Metrics]:
         """The batch is frames, and the frames just before them."""
         config, codes = self.config, len(state.usage)
-        params, optimiser, metrics, encoded = optim.descend(
-            lambda params: self.loss(params, *batch), state.params, self.optimiser, state.optimiser
+        params, optimiser, metrics, encoded = self.optimiser.descend(
+            lambda params: self.loss(params, *batch), state.params, state.optimiser
         )
         vectors, tokens = (rearrange(devices.gather(x), "b k ... -> (b k) ...") for x in encoded)
         counts, codebook, usage = jnp.bincount(tokens, length=codes), params["codebook"], state.usage

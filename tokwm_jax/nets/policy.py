@@ -66,9 +66,9 @@ class Trunk(nn.Module):
             query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
             x = nn.MultiHeadAttention(config.heads, dtype=self.dtype, name="pool")(query, x)
         else:
-            x = nn.gelu(
-                nn.Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
-            )
+            x = nn.Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
+            # Most of the input is constant background, which would soon push the units out of range.
+            x = nn.gelu(nn.LayerNorm(dtype=self.dtype, name="read_norm")(x))
             x = nn.Dense(width, dtype=self.dtype, name="pool")(x)
 
         x = rearrange(x.astype(jnp.float32), "(b t) 1 d -> b t 1 d", b=len(tokens))

@@ -39,11 +39,12 @@ def rotate(x: Array, time: Array, window: int) -> Array:
     """
     if window == 1:
         return x
-    harmonics = jnp.arange(x.shape[-1] // 2) % window
+    half = x.shape[-1] // 2
+    harmonics = jnp.arange(2 * half) % half % window
     angle = (time[:, None, None] * harmonics % (2 * window)) * (jnp.pi / window)
-    cos, sin = jnp.cos(angle).astype(x.dtype), jnp.sin(angle).astype(x.dtype)
-    real, imaginary = jnp.split(x, 2, -1)
-    return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
+    # (a, b) to (-b, a). As a product this is several times faster on CPU than as slices.
+    quarter_turn = jnp.eye(2 * half, k=half, dtype=x.dtype) - jnp.eye(2 * half, k=-half, dtype=x.dtype)
+    return (x * jnp.cos(angle) + x @ quarter_turn * jnp.sin(angle)).astype(x.dtype)
 
 
 def attend(query: Array, key: Array, value: Array, visible: Array) -> Array:

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tokwm_jax.core import dataset, interrupt
+from tokwm_jax.core import dataset, devices, interrupt
 from tokwm_jax.core.progress import Progress
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, EnvOptions, Game, Rollout, Step, Task, Tree
@@ -19,9 +19,9 @@ def collect_random(
         env = game.make(options)
         step = env.reset()
         with Progress(f"Collecting {game.name}", steps) as progress:
-            for done in range(options.count, steps + 1, options.count):
+            for done in range(options.size, steps + 1, options.size):
                 interrupt.check()
-                actions = rng.choice(np.flatnonzero(game.legal), options.count)
+                actions = rng.choice(np.flatnonzero(game.legal), options.size)
                 yield step, actions
                 step = env.step(actions)
                 progress.update(done)
@@ -37,10 +37,10 @@ class Player:
     """
 
     def __init__(self, game: Game, options: EnvOptions, carry: Tree, actions: Tree = ()) -> None:
-        self.carry = carry
+        self.carry = devices.on_first_device(carry)
         self.actions: list[np.ndarray] = []  # each [B]
         self._env = game.make(options)
-        self._scores = np.zeros(options.count)
+        self._scores = np.zeros(options.size)
         self.step = self._env.reset()
         for row in actions:
             interrupt.check()
@@ -63,7 +63,7 @@ class Player:
             returns += self._advance(np.array(actions, np.int32))
             steps.append(self.step)
             extras.append(extra)
-        return Rollout(*map(_stack, (steps, self.actions[-length:], extras))), returns
+        return Rollout(_stack(steps), _stack(self.actions[-length:]), _stack(extras)), returns
 
 
 def _stack(rows: list[Tree]) -> Tree:

@@ -60,7 +60,9 @@ class Driver:
                     "carry"
                 ]
                 self.player = self._new_player(carry, stored.arrays["actions"])
-        self.state = AgentState(*devices.replicate((state.params, state.training)), state.host)
+        self.state = AgentState(
+            devices.replicate(state.params), devices.replicate(state.training), state.host
+        )
         self.evaluations = Journal(folder / "evaluations.jsonl", self.position.evaluations_size)
         self.metrics = MetricsLog(folder, "metrics", self.position.metrics_size, self.position.step)
 
@@ -99,8 +101,6 @@ class Driver:
     def _new_player(self, carry: Tree, actions: Tree = ()) -> Player:
         config, step = self.config, self.position.pool_step
         options = config.env.options(config.env.count, streams.env_seed(config.seed, "training", step))
-        # On the device from the start, as `act` returns it, so that `act` compiles once.
-        carry = devices.first_copy(devices.replicate(carry))
         return Player(self.games[config.game_at(step)], options, carry, actions)
 
     def _train(self, name: str) -> None:
@@ -155,7 +155,7 @@ class Driver:
             self.metrics.plot({f"evaluation_{label}/{name}": float(np.mean(played.returns))}, position.step)
             position.evaluation_steps += played.steps
         means = ", ".join(f"{label} {np.mean(played.returns):,.1f}" for label, played in results.items())
-        log.info("Step %d, %s: %s", position.step, name, means)
+        log.info("Step %d, %s: %s", position.step, name, means, extra={"step": position.step})
 
         if main_mode:
             score = float(np.mean(results[mode].returns))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokwm_jax.core import interrupt
+from tokwm_jax.core import devices, interrupt
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree
 
@@ -33,7 +33,7 @@ def play_episodes(
     """
     step = Step(*map(np.array, env.reset()))
     count = len(step.frame)
-    carry, playing = agent.initial_carry(count), np.arange(count)
+    carry, playing = devices.on_first_device(agent.initial_carry(count)), np.arange(count)
     returns, steps = np.zeros(count), 0
     frames: list[list[np.ndarray]] = [[] for _ in range(count)]
     for time in itertools.count():

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: setup quick probe test lint docs
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokwm-jax needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Each continues where it stopped. Pass more through ARGS, as in: make quick ARGS="--workdir runs/mine"
+quick probe: setup
+	$(BIN)/python -m experiments.continual --config $@ $(ARGS)
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Rewrites the tables that come from the code and from experiments/results.
+docs: setup
+	$(BIN)/python -m experiments.document

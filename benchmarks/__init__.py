@@ -1,0 +1,1 @@
+"""Measurements of speed and resources. Not part of the wheel."""

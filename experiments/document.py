@@ -1,0 +1,105 @@
+"""Rewrites the tables in the README and docs that come from the code and from `experiments/results`.
+
+A page asks for one with `<!-- table: NAME -->` and `<!-- end -->`.
+"""
+
+import json
+import re
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokwm_jax.analysis import metrics, runs
+from tokwm_jax.cli.config import resolve
+from tokwm_jax.core import scores, settings
+from tokwm_jax.protocol.config import ProtocolConfig
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "experiments" / "results"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(value) or "(empty)"
+    return str(value).lower() if isinstance(value, bool) else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def settings_table(of_protocol: bool) -> str:
+    protocol = {key for key, _, _ in settings.walk(ProtocolConfig())}
+    small = [{key: value for key, value, _ in settings.walk(resolve(name))} for name in ("probe", "quick")]
+    rows = []
+    for key, value, field in settings.walk(resolve("paper")):
+        if (key in protocol) == of_protocol:
+            rule = field.metadata["rule"]
+            others = [
+                "" if preset[key] == value else _value(preset[key]) + " (changed)" * rule.stated for preset in small
+            ]
+            meaning = rule.meaning + (f" ({', '.join(f'`{name}`' for name in rule.choices)})" if rule.choices else "")
+            rows.append([f"`{key}`", meaning, f"{_value(value)} ({'stated' if rule.stated else 'chosen'})", *others])
+    return markdown(["Key", "Meaning", "`paper`", "`probe`", "`quick`"], rows)
+
+
+def _summaries(study: str) -> list[dict[str, Any]]:
+    return [metrics.summarise(runs.read(folder)) for folder in sorted(RESULTS.glob(f"{study}/tokwm/seed*"))]
+
+
+def scores_table(study: str, digits: int) -> str:
+    rows = []
+    for summary in _summaries(study):
+        for game, agnostic in zip(summary["games"], summary["modes"]["agnostic"]["returns"], strict=True):
+            found = [summary["scores"][game][name] for name in ("random", "blindfolded", "just_trained", "final")]
+            cells = [f"{score['mean']:,.{digits}f} ± {score['standard_error']:,.{digits}f}" for score in found]
+            rows.append([game, summary["seed"], *cells, f"{agnostic[-1]:,.{digits}f}"])
+    header = ["Game", "Seed", "Random", "Blindfolded", "Just trained", "Final", "Final, no task id"]
+    return markdown(header, sorted(rows))
+
+
+def changes_table(study: str) -> str:
+    rows = [
+        [summary["seed"], *(f"{mode[name]:z.2f}" for mode in summary["modes"].values() for name in ("forgetting", "transfer"))]
+        for summary in _summaries(study)
+    ]
+    return markdown(["Seed", "F, task-aware", "Z, task-aware", "F, task-agnostic", "Z, task-agnostic"], rows)
+
+
+def probe_headline() -> str:
+    summaries, rows = _summaries("probe"), []
+    for game, best in scores.PROBE_BEST.items():
+        columns = ("random", "blindfolded", "just_trained", "final")
+        means = [statistics.fmean(summary["scores"][game][name]["mean"] for summary in summaries) for name in columns]
+        rows.append([f"`{game}`", f"{best:g}", *(f"{mean:.1f}" for mean in means)])
+    return markdown(["Game", "Best possible", "Random", "Blindfolded", "Just trained", "After all three"], rows)
+
+
+def soak_table() -> str:
+    readings = [json.loads(line) for line in (RESULTS / "soak.jsonl").read_text().splitlines()]
+    keys = ("step", "memory_mb", "open_files", "threads", "compilations")
+    rows = [[f"{reading[key]:,}" for key in keys] for reading in readings[:1] + readings[1:-1:3] + readings[-1:]]
+    return markdown(["Online step", "Resident memory, MB", "Open files", "Threads", "Compilations so far"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "method settings": lambda: settings_table(of_protocol=False),
+    "protocol settings": lambda: settings_table(of_protocol=True),
+    "probe headline": probe_headline,
+    "probe scores": lambda: scores_table("probe", 2),
+    "probe changes": lambda: changes_table("probe"),
+    "quick scores": lambda: scores_table("quick", 0),
+    "soak": soak_table,
+}
+
+
+def refreshed(text: str) -> str:
+    pattern = r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)"
+    return re.sub(pattern, lambda found: f"{found[1]}\n{TABLES[found[2]]()}\n{found[3]}", text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")

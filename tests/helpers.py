@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from tokwm_jax.cli.config import resolve
+from tokwm_jax.core import checkpoint, devices, replay, streams
+from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Game, Step
+from tokwm_jax.method import pretrained
+from tokwm_jax.method.agent import WorldModelAgent
+from tokwm_jax.method.model_learning import Windows
+
+ROOT = Path(__file__).parent.parent
+KEY = streams.key(0, "tests")
+
+
+def tiny(**changes):
+    """The smoke preset on probe games. Write a dotted key with `__`."""
+    base = {"games": "probe:catch,probe:shoot", "model.dropout": 0, "policy.frame_layers": 0}
+    return resolve("smoke", base | {key.replace("__", "."): value for key, value in changes.items()})
+
+
+def randomised(shapes, seed=0, scale=0.3):
+    """Weights with no zeros: a fresh network's zero layers would hide faults in the wiring."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: rng.normal(0, scale, x.shape).astype(x.dtype), shapes)
+
+
+def make_agent(config, games):
+    shapes = pretrained.shapes(config, len(games))
+    weights = randomised(shapes)._replace(
+        scale=jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes.scale)
+    )
+    return WorldModelAgent(config, games, weights, config.env.count, config.most_steps_in_a_game)
+
+
+def random_windows(batch, length, codes, seed=0):
+    rng, shape = np.random.default_rng(seed), (batch, length)
+    rows = replay.Rows(
+        rng.integers(codes, size=(*shape, 16)).astype(np.int16),
+        rng.integers(NUM_ACTIONS, size=shape).astype(np.int8),
+        rng.choice([0, 0, 5, -20], shape).astype(np.float32),
+        *(rng.random((3, *shape)) < 0.2),
+    )
+    return Windows(rows, rng.integers(2, size=batch).astype(np.int32), rng.random(batch) < 0.5)
+
+
+def on_one_device(function, *arguments):
+    """Calls a function that reduces over devices."""
+    result = jax.vmap(lambda _: function(*arguments), axis_name=devices.AXIS)(np.zeros(1))
+    return jax.tree.map(lambda x: x[0], result)
+
+
+def same(one, other):
+    return checkpoint.digest(one) == checkpoint.digest(other)
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=os.environ | environment)
+
+
+class CountingPool:
+    """Shows its step count. An action pays 100 x the count it was taken on, plus its own id.
+
+    Environment i plays 3 + 2i steps. The even ones then terminate, and the odd ones run out of time.
+    """
+
+    def __init__(self, options):
+        self.length = 3 + 2 * np.arange(options.size)
+        self.count = self.length.copy()
+
+    def reset(self):
+        return self.step(np.zeros(len(self.count), int))
+
+    def step(self, actions, ids=None):
+        ids = np.arange(len(self.count)) if ids is None else ids
+        first = self.count[ids] == self.length[ids]
+        reward = np.where(first, 0, 100 * self.count[ids] + actions).astype(np.float32)
+        count = self.count[ids] = np.where(first, 0, self.count[ids] + 1)
+        last = count == self.length[ids]
+        frame = np.broadcast_to(count[:, None, None, None], (len(ids), *FRAME_SHAPE)).astype(np.uint8)
+        return Step(frame, reward, first, last, last & (ids % 2 == 0))
+
+
+COUNTING = Game("counting", np.ones(NUM_ACTIONS, bool), CountingPool)

@@ -1,0 +1,162 @@
+"""The commands on real Atari games, as processes: finished, killed, moved and resumed."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from tests.helpers import python
+from tokwm_jax.cli.main import main
+from tokwm_jax.core import checkpoint
+
+pytestmark = pytest.mark.slow
+
+SMOKE = ("continual", "--config", "smoke", "--config.env.renew_every=48")
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def contents(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "première partie"
+    result = python("-m", "experiments.continual", *SMOKE[1:], "--workdir", folder)
+    assert result.returncode == 0, result.stderr
+    assert (
+        "learns nothing" in result.stderr
+        and "\r" not in result.stderr
+        and "Isolated forgetting" in result.stdout
+    )
+    return folder
+
+
+def test_a_finished_run_folder(unbroken):
+    config, run = read(unbroken / "config.json"), read(unbroken / "run.json")
+    assert [config[key] for key in ("format", "seed", "agent", "steps_per_game")] == [1, 0, "tokwm", 64]
+    assert (run["devices"], run["resumed_at"], run["online_steps"]) == (1, [], 128)
+    assert run["setups"][0]["libraries"]["jax"] and run["setups"][0]["device"] == "cpu"
+    assert (
+        run["pretrained"]["sha256"] == read(unbroken / "pretrain" / "pretrained" / "manifest.json")["sha256"]
+    )
+    assert list(read(unbroken / "pretrain" / "validation.json")["games"]) == config["games"]
+    for name in (
+        "pretrain/reconstructions.png",
+        "report/curves.png",
+        "tensorboard/metrics/events*",
+        "checkpoints/best",
+    ):
+        assert list(unbroken.glob(name))
+    report = json.loads(python("-m", "experiments.report", unbroken, "--json").stdout)
+    assert report["finished"] and list(report["modes"]) == ["aware", "agnostic"]
+
+
+def test_table_2_the_tokenizer_is_bit_identical_through_both_later_stages(unbroken):
+    trained = checkpoint.Checkpoints(unbroken / "pretrain" / "checkpoints" / "tokenizer").latest().arrays
+    final = checkpoint.read(unbroken / "checkpoints" / "after_game_2").arrays
+    names = [name.removeprefix("params/") for name in trained if name.startswith("params/")]
+    assert "codebook" in names
+    assert all((trained[f"params/{name}"] == final[f"tokenizer/{name}"]).all() for name in names)
+
+
+def test_a_finished_run_is_left_alone_and_a_changed_setting_is_named(unbroken, capsys):
+    before = contents(unbroken)
+    assert (
+        main([*SMOKE, "--workdir", str(unbroken)])
+        == main(["pretrain", *SMOKE[1:], "--workdir", str(unbroken)])
+        == 0
+    )
+    assert main([*SMOKE, "--workdir", str(unbroken), "--config.imagine.horizon=5"]) == 2
+    assert "imagine.horizon is 4 there and 5 here" in capsys.readouterr().err
+    assert contents(unbroken) == before
+
+
+def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, tmp_path):
+    kills = [
+        ("SIGKILL", "core.dataset:zlib.compress", 300),  # collecting the second game
+        ("SIGUSR1", "core.logs:MetricsLog.add", 9),  # training the tokenizer
+        ("SIGTERM", "core.logs:MetricsLog.add", 30),  # training the model
+        ("SIGKILL", "protocol.driver:play_episodes", 2),  # evaluating
+        ("SIGINT", "method.agent:WorldModelAgent.learn", 2),  # in the middle of a game
+        ("SIGKILL", "core.files:remove_folder", 3),  # saving
+        ("SIGKILL", "protocol.driver:Driver._new_player", 2),  # switching games
+    ]
+    folder = tmp_path / "0"
+    for index, (name, target, call) in enumerate(kills, 1):
+        seconds = 0 if name == "SIGKILL" else 1000
+        result = python(
+            "-m",
+            "tests.killed",
+            name,
+            target,
+            call,
+            *SMOKE,
+            "--workdir",
+            folder,
+            f"--config.save_seconds={seconds}",
+        )
+        assert result.returncode == (-9 if name == "SIGKILL" else 128 + getattr(signal, name)), result.stderr
+        folder = folder.rename(tmp_path / str(index))
+    newest = max((folder / "checkpoints" / "latest").glob("[0-9]*[0-9]"))
+    shutil.rmtree(newest / "arrays")
+
+    result = python("-m", "tokwm_jax", *SMOKE, "--workdir", folder)
+    assert result.returncode == 0 and "damaged" in result.stderr, result.stderr
+    for name in ("evaluations.jsonl", "metrics.jsonl", "pretrain/tokenizer.jsonl", "pretrain/model.jsonl"):
+        assert (folder / name).read_text() == (unbroken / name).read_text()
+    run, expected = read(folder / "run.json"), read(unbroken / "run.json")
+    assert run["weights_sha256"] == expected["weights_sha256"]
+    assert run["resumed_at"][:2] == [0, 32] and run["resumed_at"][-1] == 64
+
+
+def test_a_shared_pretraining_and_a_resume_on_four_devices(unbroken, tmp_path):
+    arguments = (
+        *SMOKE,
+        "--config.seed=1",
+        "--config.games=ms_pacman,probe:catch",
+        "--workdir",
+        tmp_path / "run",
+    )
+    stopped = python(
+        "-m",
+        "tests.killed",
+        "SIGTERM",
+        "method.agent:WorldModelAgent.learn",
+        2,
+        *arguments,
+        "--pretrained",
+        unbroken,
+    )
+    assert stopped.returncode == 128 + signal.SIGTERM, stopped.stderr
+
+    assert "began with --pretrained" in python("-m", "tokwm_jax", *arguments).stderr
+    arrays, facts = checkpoint.read(unbroken / "pretrain" / "pretrained")
+    checkpoint.write(
+        tmp_path / "pretrained", arrays | {"tokenizer/codebook": -arrays["tokenizer/codebook"]}, facts
+    )
+    other = python("-m", "tokwm_jax", *arguments, "--pretrained", tmp_path)
+    assert other.returncode == 2 and "another pretrained model" in other.stderr
+
+    result = python("-m", "tokwm_jax", *arguments, "--pretrained", unbroken, JAX_NUM_CPU_DEVICES="4")
+    assert result.returncode == 0, result.stderr
+    run = read(tmp_path / "run" / "run.json")
+    assert (run["devices"], run["resumed_at"], run["pretrained"]["games"]) == (
+        4,
+        [32],
+        ["SpaceInvaders", "MsPacman"],
+    )
+
+
+def test_a_model_trained_on_another_tokenizers_tokens_is_refused(unbroken, tmp_path, capsys):
+    folder = shutil.copytree(unbroken / "pretrain", tmp_path / "pretrain")
+    shutil.rmtree(folder / "pretrained")
+    tokenizers = checkpoint.Checkpoints(folder / "checkpoints" / "tokenizer")
+    arrays, facts = tokenizers.latest()
+    tokenizers.save(arrays | {"params/codebook": -arrays["params/codebook"]}, facts)
+    assert main(["pretrain", "--config", "smoke", "--workdir", str(tmp_path)]) == 2
+    assert "tokens from another tokenizer" in capsys.readouterr().err

@@ -1,0 +1,179 @@
+"""Settings as people type them, and mistakes that explain themselves."""
+
+import shutil
+
+import jax
+import pytest
+
+from tests.helpers import KEY
+from tokwm_jax.cli import plan, workdir
+from tokwm_jax.cli.config import resolve
+from tokwm_jax.cli.main import main, split_overrides
+from tokwm_jax.cli.presets import PRESETS
+from tokwm_jax.method.networks import Networks
+
+
+def typed(*words):
+    rest, overrides = split_overrides(words)
+    return resolve(rest[rest.index("--config") + 1], overrides)
+
+
+@pytest.mark.parametrize("text", ["1e5", "100_000", "100000.0", " 100000"])
+def test_counts(text):
+    steps = typed(f"--config.steps_per_game={text}", "--config", "smoke").steps_per_game
+    assert steps == 100_000 and type(steps) is int
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [(["=False"], False), (["", "false"], False), (["=0"], False), (["", "TRUE"], True), ([""], True)],
+)
+def test_flags(words, expected):
+    config = typed("--config.evaluation.controls" + words[0], *words[1:], "--config", "smoke")
+    assert config.evaluation.controls is expected
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["Hero,Krull"],
+        ["hero, krull"],
+        ["Hero,", "Krull"],
+        ["Hero", ",", "Krull"],
+        ["('Hero', 'Krull')"],
+        ['["Hero","Krull",]'],
+    ],
+)
+def test_lists_of_games(words):
+    assert typed("--config.games", *words, "--config", "smoke").games == ("Hero", "Krull")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_config_file_starts_from_a_preset(preset, tmp_path):
+    path = tmp_path / "my config.py"
+    path.write_text(
+        "import tokwm_jax\n"
+        "def get_config():\n"
+        f"    config = tokwm_jax.get_config({preset!r})\n"
+        "    config.games, config.steps_per_game, config.adapt.rank = ['ms_pacman'], 1e4, 2\n"
+        "    return config\n"
+    )
+    changes = {"games": "MsPacman", "steps_per_game": 10_000, "adapt.rank": 4}
+    assert resolve(str(path), {"adapt.rank": "4"}) == resolve(preset, changes)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--config quik", "unknown preset 'quik'; did you mean 'quick'?"),
+        ("--config absent.py", "absent.py does not exist"),
+        ("--config a.yaml", "or a .py file"),
+        ("--config.sed=1", "did you mean 'seed'?"),
+        ("--config.horizon=1", "did you mean 'imagine.horizon'?"),
+        ("--config.model=big", "model is a group of settings"),
+        ("--config.games=Hero,Krul", "did you mean 'Krull'?"),
+        ("--config.games=", "games is empty"),
+        ("--config.agent=tokvm", "did you mean 'tokwm'?"),
+        ("--config.seed=1.5", "seed must be a whole number"),
+        ("--config.seed", "seed must be a whole number"),
+        ("--config.seed -1", "seed must be at least 0"),
+        ("--config.imagine.rate=nan", "must be a finite number"),
+        ("--config.imagine.discount=1", "must be below 1"),
+        ("--config.evaluation.controls=maybe", "must be true or false"),
+        ("--config.model.heads=3", "model.width (16) must be a multiple of"),
+        ("--config.steps_per_game=101", "steps_per_game (101) must be a multiple of env.count (2)"),
+        ("--config.replay_capacity=3", "must hold one rollout"),
+        ("--config.platform=gpu", "platform is 'gpu', but JAX found only 'cpu'"),
+        ("--config.imagine.batch=1e10", "lower imagine.batch"),
+        ("--pretrained nowhere", "nowhere does not exist"),
+        ("--pretrained . --config.agent=random", "has no use for it"),
+        ("--seed 1", "unrecognized arguments: --seed"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2_before_any_work(words, message, tmp_path, capsys):
+    assert main(["continual", "--config", "smoke", "--workdir", str(tmp_path / "run"), *words.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "message"), [("x = 1", "must define get_config"), ("1 / 0", "ZeroDivisionError")]
+)
+def test_a_broken_config_file(source, message, tmp_path, capsys):
+    (tmp_path / "c.py").write_text(source)
+    assert main(["pretrain", "--config", str(tmp_path / "c.py")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_someone_elses_files_are_not_overwritten(tmp_path, capsys):
+    (tmp_path / "metrics.jsonl").write_text("precious")
+    assert main(["continual", "--config", "smoke", "--workdir", str(tmp_path)]) == 2
+    assert (
+        "metrics.jsonl" in capsys.readouterr().err and (tmp_path / "metrics.jsonl").read_text() == "precious"
+    )
+
+
+def test_a_second_process_is_refused(tmp_path, capsys):
+    with workdir.locked(tmp_path):
+        assert main(["continual", "--config", "smoke", "--workdir", str(tmp_path)]) == 2
+    assert "another process" in capsys.readouterr().err
+
+
+def test_a_run_that_would_fill_the_disk_is_refused(tmp_path, capsys, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    assert main(["pretrain", "--config", "smoke", "--workdir", str(tmp_path / "run")]) == 2
+    assert "more disk" in capsys.readouterr().err
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):
+    assert main(["continual", "--dry-run", "--config", "smoke", "--workdir", str(tmp_path / "run")]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"steps: online 128", "steps: pretraining 512"} <= set(lines) and not (tmp_path / "run").exists()
+
+
+def count(tree):
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+def test_the_paper_preset_builds_table_13():
+    config = resolve("paper")
+    networks = Networks(config, len(config.games))
+    inits = networks.init_tokenizer, networks.init_model, networks.init_policy
+    tokenizer, model, policy = (jax.eval_shape(init, KEY) for init in inits)
+    block = 4 * (512 * 512 + 512) + 2 * 512 * 2048 + 2048 + 512 + 4 * 512
+    assert tokenizer["codebook"].shape == (512, 512)
+    assert model["conditioner"]["ids"]["embedding"].shape == (6, 512)
+    assert count(model["trunk"]["stack"]) == count(policy["trunk"]["temporal"]) == 6 * block + 2 * 512
+    assert count(policy["trunk"]["frame"]) == 2 * block + 2 * 512
+    assert policy["trunk"]["pool"]["query"]["kernel"].shape == (512, 8, 64)
+    assert count(policy["heads"]) == 513 * (18 + 2) + 1
+    assert (config.model.heads, config.model.dropout) == (8, 0.2)
+    adapters = 6 * 8 * (4 * 1024 + 2 * 2560) + 8 * 1024
+    others = count([model[name] for name in ("reward_head", "done_head", "conditioner")])
+    assert plan.make(config, True, True).parameters["plastic online (lora)"] == adapters + others
+
+
+def test_the_paper_preset_trains_by_table_14():
+    config = resolve("paper")
+    tokenizer, policy = config.pretrain.tokenizer, config.imagine
+    assert (tokenizer.rate, tokenizer.weight_decay, tokenizer.codebook_rate) == (3e-4, 1e-4, 1e-4)
+    assert (tokenizer.batch, tokenizer.epochs, tokenizer.ema_decay, tokenizer.commitment) == (
+        256,
+        100,
+        0.8,
+        0.1,
+    )
+    for stage, own in [(config.pretrain.model, (512, 5, 1, 1)), (config.adapt, (32, 1, 10, 50))]:
+        assert (stage.batch, stage.clip, stage.reward_weight, stage.done_weight) == own
+        assert (stage.trunk_rate, stage.token_head_rate, stage.conditioner_rate) == (1e-4,) * 3
+        assert (stage.heads_rate, stage.weight_decay) == (1e-5, 1e-2)
+    assert (config.model.window, config.env.sticky) == (8, 0.25)
+    assert (policy.horizon, policy.stop_threshold, policy.discount, policy.trace_decay) == (
+        15,
+        0.9,
+        0.99,
+        0.95,
+    )
+    assert (policy.batch, policy.rate, policy.weight_decay, policy.clip) == (128, 1e-4, 3e-4, 1)
+    assert (policy.cosine_periods, policy.entropy_weight, policy.entropy_target) == (200, 0.02, 0.3)

@@ -1,0 +1,180 @@
+"""The driver and evaluation, with an agent that needs no compiling."""
+
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from tests.helpers import COUNTING, tiny
+from tokwm_jax.baselines.random_agent import RandomAgent
+from tokwm_jax.core import checkpoint, devices, interrupt
+from tokwm_jax.core.errors import RunError
+from tokwm_jax.core.types import AgentState, EnvOptions, Task
+from tokwm_jax.envs import games
+from tokwm_jax.protocol.driver import Driver
+from tokwm_jax.protocol.evaluate import play_episodes
+
+
+class Hashing(RandomAgent):
+    """Its weights are a hash of all that it was trained on, and its actions depend on them and its carry."""
+
+    modes = ("aware", "agnostic")
+
+    def __init__(self, on_act=lambda step, task: None):
+        self.on_act, self.lessons = on_act, []
+
+    def init(self, key):
+        return AgentState({"hash": np.array(0, np.int32)}, {}, {"rollouts": np.zeros(1, np.int64)})
+
+    def initial_carry(self, batch):
+        return np.zeros(batch, np.int32)
+
+    def act(self, params, carry, step, task, key):
+        self.on_act(step, task)
+        carry, legal = np.asarray(carry) + 1, np.flatnonzero(task.legal)
+        return legal[(carry + int(params["hash"]) + int(key[0] % 97)) % len(legal)], carry, carry
+
+    def learn(self, state, rollout, task, progress, key):
+        self.lessons.append((int(task.game), rollout.actions.size, progress))
+        state.host["rollouts"] += 1
+        value = int(checkpoint.digest((state, rollout, key))[:7], 16)
+        return state._replace(params={"hash": devices.replicate(np.array(value, np.int32))}), {"loss": 1.0}
+
+
+def run(folder, agent=None, **changes):
+    config = tiny(**{"steps_per_game": 40, "evaluation__every": 30, "env__renew_every": 32} | changes)
+    folder.mkdir(exist_ok=True)
+    played = {name: games.load(name) for name in config.distinct_games}
+    facts = Driver(config, played, agent or Hashing(), RandomAgent(), folder).run()
+    return facts, [json.loads(line) for line in (folder / "evaluations.jsonl").read_text().splitlines()]
+
+
+def test_evaluation_takes_one_episode_from_each_environment_however_long():
+    env, only_noop = COUNTING.make(EnvOptions(4, 0, 0, 99, False)), np.arange(18) == 0
+    played = play_episodes(RandomAgent(), {}, env, Task(0, False, only_noop), np.random.default_rng(0))
+    # The first environment could finish twice before the last does once.
+    assert played.returns == [300, 1000, 2100, 3600] and played.steps == 3 + 5 + 7 + 9
+
+
+def test_the_blindfold_shows_unbroken_recordings_in_place_of_the_screen():
+    task, rng, seen = Task(0, False, COUNTING.legal), np.random.default_rng(0), []
+    options = EnvOptions(2, 0, 0, 99, False)
+    frames = play_episodes(RandomAgent(), {}, COUNTING.make(options), task, rng, record=True).frames
+    agent = Hashing(lambda step, task: seen.append((step.frame[1, 0, 0, 0], step.first[1])))
+    play_episodes(agent, {"hash": 0}, COUNTING.make(options), task, rng, blindfold=frames[::-1])
+    assert seen == [(0, True), (1, False), (2, False), (0, True), (1, False)]
+
+
+def test_the_schedule(tmp_path):
+    agent = Hashing()
+    facts, rows = run(tmp_path, agent, cycles=2)
+    assert agent.lessons == [
+        (game, *lesson) for game in (0, 1, 0, 1) for lesson in [(16, 0), (16, 0.4), (8, 0.8)]
+    ]
+    assert facts["online_steps"] == 160 and facts["resumed_at"] == []
+    for game in ("probe:catch", "probe:shoot"):
+        for mode in ("aware", "agnostic"):
+            found = [
+                (r["step"], r["tasks_done"], r["boundary"])
+                for r in rows
+                if (r["game"], r["mode"]) == (game, mode)
+            ]
+            assert found == [
+                (0, 0, True), (32, 0, False), (40, 1, True), (72, 1, False), (80, 2, True),
+                (96, 2, False), (120, 3, True), (152, 3, False), (160, 4, True),
+            ]  # fmt: skip
+    blind = [(row["step"], row["game"][6:]) for row in rows if row["mode"] == "blindfolded"]
+    assert blind == [(40, "catch"), (80, "shoot"), (120, "catch"), (160, "shoot")]
+    assert [row["step"] for row in rows if row["mode"] == "random"] == [0, 0]
+
+
+def test_the_best_checkpoint_is_the_best_evaluations(tmp_path):
+    facts, rows = run(tmp_path)
+    score = {row["step"]: 0 for row in rows}
+    for row in rows:
+        if row["mode"] == "aware":
+            score[row["step"]] += (
+                np.mean(row["returns"]) / {"probe:catch": 10, "probe:shoot": 100}[row["game"]] / 2
+            )
+    best = checkpoint.read(tmp_path / "checkpoints" / "best").facts
+    assert best == {"step": max(score, key=score.get), "score": pytest.approx(max(score.values()))}
+    assert (
+        checkpoint.digest(checkpoint.read(tmp_path / "checkpoints" / "after_game_2").arrays)
+        == facts["weights_sha256"]
+    )
+
+
+def test_no_id_reaches_an_agnostic_evaluation(tmp_path):
+    tasks = set()
+    run(
+        tmp_path,
+        Hashing(lambda step, task: tasks.add((bool(task.known), int(task.game), int(task.legal.sum())))),
+    )
+    assert tasks == {(True, 0, 3), (True, 1, 4), (False, 0, 3), (False, 0, 4)}
+
+
+def test_saving_and_evaluating_do_not_change_training(tmp_path):
+    plain, _ = run(tmp_path / "plain", evaluation__every=0, evaluation__controls=False)
+    busy, _ = run(tmp_path / "busy", evaluation__every=1, save_seconds=0, evaluation__episodes=3)
+    other, _ = run(tmp_path / "other", seed=1)
+    assert plain["weights_sha256"] == busy["weights_sha256"] != other["weights_sha256"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
+def test_a_run_stopped_again_and_again_ends_as_an_unbroken_one(number, tmp_path):
+    expected, expected_rows = run(tmp_path / "unbroken")
+    stops = 0
+    while True:
+        acts = iter(range(10**6))
+
+        def send(step, task, acts=acts):
+            if next(acts) == 60 + number:
+                os.kill(os.getpid(), number)
+
+        try:
+            with interrupt.deferred_signals():
+                facts, rows = run(tmp_path / "broken", Hashing(send))
+            break
+        except interrupt.Interrupted as stop:
+            assert stop.number == number
+            stops += 1
+    assert stops == len(facts["resumed_at"]) > 3
+    assert rows == expected_rows and facts | {"resumed_at": []} == expected
+
+
+def test_a_crash_at_any_rollout_costs_nothing(tmp_path):
+    class Crashing(Hashing):
+        def learn(self, *arguments):
+            if self.lessons:
+                raise MemoryError
+            return super().learn(*arguments)
+
+    expected, expected_rows = run(tmp_path / "unbroken")
+    for _ in range(5):
+        with pytest.raises(MemoryError):
+            run(tmp_path / "broken", Crashing(), save_seconds=0)
+    facts, rows = run(tmp_path / "broken")
+    assert facts["resumed_at"] == [16, 32, 40, 56, 72]
+    assert rows == expected_rows and facts["weights_sha256"] == expected["weights_sha256"]
+    assert (tmp_path / "broken" / "metrics.jsonl").read_text() == (
+        tmp_path / "unbroken" / "metrics.jsonl"
+    ).read_text()
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    class Diverging(Hashing):
+        def learn(self, *arguments):
+            return super().learn(*arguments)[0], {
+                "policy/critic_loss": np.nan if len(self.lessons) == 2 else 1
+            }
+
+    with pytest.raises(RunError, match="policy/critic_loss not finite at step 32"):
+        run(tmp_path, Diverging(), save_seconds=0)
+    assert checkpoint.Checkpoints(tmp_path / "checkpoints" / "latest").latest().facts["step"] == 16
+
+
+def test_the_random_agent_runs_through_the_same_driver(tmp_path):
+    _, rows = run(tmp_path, RandomAgent(), evaluation__controls=False)
+    assert {row["mode"] for row in rows} == {"agnostic"} and rows[-1]["step"] == 80
