@@ -27,7 +27,13 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, tuple):
         return ", ".join(value) or "(empty)"
-    return str(value).lower() if isinstance(value, bool) else f"{value:g}" if isinstance(value, float) else str(value)
+    return (
+        str(value).lower()
+        if isinstance(value, bool)
+        else f"{value:g}"
+        if isinstance(value, float)
+        else str(value)
+    )
 
 
 def settings_table(of_protocol: bool) -> str:
@@ -38,10 +44,15 @@ def settings_table(of_protocol: bool) -> str:
         if (key in protocol) == of_protocol:
             rule = field.metadata["rule"]
             others = [
-                "" if preset[key] == value else _value(preset[key]) + " (changed)" * rule.stated for preset in small
+                "" if preset[key] == value else _value(preset[key]) + " (changed)" * rule.stated
+                for preset in small
             ]
-            meaning = rule.meaning + (f" ({', '.join(f'`{name}`' for name in rule.choices)})" if rule.choices else "")
-            rows.append([f"`{key}`", meaning, f"{_value(value)} ({'stated' if rule.stated else 'chosen'})", *others])
+            meaning = rule.meaning + (
+                f" ({', '.join(f'`{name}`' for name in rule.choices)})" if rule.choices else ""
+            )
+            rows.append(
+                [f"`{key}`", meaning, f"{_value(value)} ({'stated' if rule.stated else 'chosen'})", *others]
+            )
     return markdown(["Key", "Meaning", "`paper`", "`probe`", "`quick`"], rows)
 
 
@@ -53,8 +64,12 @@ def scores_table(study: str, digits: int) -> str:
     rows = []
     for summary in _summaries(study):
         for game, agnostic in zip(summary["games"], summary["modes"]["agnostic"]["returns"], strict=True):
-            found = [summary["scores"][game][name] for name in ("random", "blindfolded", "just_trained", "final")]
-            cells = [f"{score['mean']:,.{digits}f} ± {score['standard_error']:,.{digits}f}" for score in found]
+            found = [
+                summary["scores"][game][name] for name in ("random", "blindfolded", "just_trained", "final")
+            ]
+            cells = [
+                f"{score['mean']:,.{digits}f} ± {score['standard_error']:,.{digits}f}" for score in found
+            ]
             rows.append([game, summary["seed"], *cells, f"{agnostic[-1]:,.{digits}f}"])
     header = ["Game", "Seed", "Random", "Blindfolded", "Just trained", "Final", "Final, no task id"]
     return markdown(header, sorted(rows))
@@ -62,7 +77,14 @@ def scores_table(study: str, digits: int) -> str:
 
 def changes_table(study: str) -> str:
     rows = [
-        [summary["seed"], *(f"{mode[name]:z.2f}" for mode in summary["modes"].values() for name in ("forgetting", "transfer"))]
+        [
+            summary["seed"],
+            *(
+                f"{mode[name]:z.2f}"
+                for mode in summary["modes"].values()
+                for name in ("forgetting", "transfer")
+            ),
+        ]
         for summary in _summaries(study)
     ]
     return markdown(["Seed", "F, task-aware", "Z, task-aware", "F, task-agnostic", "Z, task-agnostic"], rows)
@@ -72,16 +94,25 @@ def probe_headline() -> str:
     summaries, rows = _summaries("probe"), []
     for game, best in scores.PROBE_BEST.items():
         columns = ("random", "blindfolded", "just_trained", "final")
-        means = [statistics.fmean(summary["scores"][game][name]["mean"] for summary in summaries) for name in columns]
+        means = [
+            statistics.fmean(summary["scores"][game][name]["mean"] for summary in summaries)
+            for name in columns
+        ]
         rows.append([f"`{game}`", f"{best:g}", *(f"{mean:.1f}" for mean in means)])
-    return markdown(["Game", "Best possible", "Random", "Blindfolded", "Just trained", "After all three"], rows)
+    return markdown(
+        ["Game", "Best possible", "Random", "Blindfolded", "Just trained", "After all three"], rows
+    )
 
 
 def soak_table() -> str:
     readings = [json.loads(line) for line in (RESULTS / "soak.jsonl").read_text().splitlines()]
     keys = ("step", "memory_mb", "open_files", "threads", "compilations")
-    rows = [[f"{reading[key]:,}" for key in keys] for reading in readings[:1] + readings[1:-1:3] + readings[-1:]]
-    return markdown(["Online step", "Resident memory, MB", "Open files", "Threads", "Compilations so far"], rows)
+    rows = [
+        [f"{reading[key]:,}" for key in keys] for reading in readings[:1] + readings[1:-1:3] + readings[-1:]
+    ]
+    return markdown(
+        ["Online step", "Resident memory, MB", "Open files", "Threads", "Compilations so far"], rows
+    )
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -97,7 +128,9 @@ TABLES: dict[str, Callable[[], str]] = {
 
 def refreshed(text: str) -> str:
     pattern = r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)"
-    return re.sub(pattern, lambda found: f"{found[1]}\n{TABLES[found[2]]()}\n{found[3]}", text, flags=re.DOTALL)
+    return re.sub(
+        pattern, lambda found: f"{found[1]}\n{TABLES[found[2]]()}\n{found[3]}", text, flags=re.DOTALL
+    )
 
 
 if __name__ == "__main__":

@@ -158,6 +158,15 @@ def test_a_new_game_compiles_nothing(tmp_path, monkeypatch):
     assert set(compiled) == {0} and driver.position.step == 128
 
 
+def test_a_diverged_policy_reports_its_loss_and_does_not_crash():
+    agent = agent_with()
+    state = fresh(agent)
+    broken = state.params._replace(policy=jax.tree.map(lambda x: x * np.nan, state.params.policy))
+    state = state._replace(params=broken)
+    _, metrics = agent.learn(state, play(agent, state, 0), task(0), 0.0, KEY)
+    assert np.isnan(metrics["policy/critic_loss"]) and np.isfinite(metrics["model/loss"])
+
+
 def test_with_no_id_in_training_there_is_no_aware_mode():
     assert agent_with(conditioner__id_dropout=1).modes == ("agnostic",)
     assert agent_with().modes == ("aware", "agnostic")

@@ -41,8 +41,8 @@ def test_a_finished_run_folder(unbroken):
     assert [config[key] for key in ("format", "seed", "agent", "steps_per_game")] == [1, 0, "tokwm", 64]
     assert (run["devices"], run["resumed_at"], run["online_steps"]) == (1, [], 128)
     assert run["setups"][0]["libraries"]["jax"] and run["setups"][0]["device"] == "cpu"
-    assert (
-        run["pretrained"]["sha256"] == read(unbroken / "pretrain" / "pretrained" / "manifest.json")["sha256"]
+    assert run["pretrained"]["sha256"] == checkpoint.digest(
+        checkpoint.read(unbroken / "pretrain" / "pretrained").arrays
     )
     assert list(read(unbroken / "pretrain" / "validation.json")["games"]) == config["games"]
     for name in (
@@ -73,6 +73,7 @@ def test_a_finished_run_is_left_alone_and_a_changed_setting_is_named(unbroken, c
     )
     assert main([*SMOKE, "--workdir", str(unbroken), "--config.imagine.horizon=5"]) == 2
     assert "imagine.horizon is 4 there and 5 here" in capsys.readouterr().err
+    assert main([*SMOKE, "--workdir", str(unbroken), "--pretrained", "nowhere"]) == 2
     assert contents(unbroken) == before
 
 
@@ -84,7 +85,11 @@ def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, t
         ("SIGKILL", "protocol.driver:play_episodes", 2),  # evaluating
         ("SIGINT", "method.agent:WorldModelAgent.learn", 2),  # in the middle of a game
         ("SIGKILL", "core.files:remove_folder", 3),  # saving
-        ("SIGKILL", "protocol.driver:Driver._new_player", 2),  # switching games
+        (
+            "SIGKILL",
+            "protocol.driver:Driver._new_player",
+            3,
+        ),  # switching games: after the restore and a renewal
     ]
     folder = tmp_path / "0"
     for index, (name, target, call) in enumerate(kills, 1):
@@ -134,7 +139,7 @@ def test_a_shared_pretraining_and_a_resume_on_four_devices(unbroken, tmp_path):
     )
     assert stopped.returncode == 128 + signal.SIGTERM, stopped.stderr
 
-    assert "began with --pretrained" in python("-m", "tokwm_jax", *arguments).stderr
+    assert "pass it as --pretrained" in python("-m", "tokwm_jax", *arguments).stderr
     arrays, facts = checkpoint.read(unbroken / "pretrain" / "pretrained")
     checkpoint.write(
         tmp_path / "pretrained", arrays | {"tokenizer/codebook": -arrays["tokenizer/codebook"]}, facts

@@ -1,5 +1,6 @@
 """Settings as people type them, and mistakes that explain themselves."""
 
+import errno
 import shutil
 
 import jax
@@ -10,6 +11,7 @@ from tokwm_jax.cli import plan, workdir
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.cli.main import main, split_overrides
 from tokwm_jax.cli.presets import PRESETS
+from tokwm_jax.core.logs import Journal
 from tokwm_jax.method.networks import Networks
 
 
@@ -87,6 +89,8 @@ def test_a_config_file_starts_from_a_preset(preset, tmp_path):
         ("--config.imagine.batch=1e10", "lower imagine.batch"),
         ("--pretrained nowhere", "nowhere does not exist"),
         ("--pretrained . --config.agent=random", "has no use for it"),
+        ("--pretrained ~nobody-at-all/x", "names no user's home"),
+        ("--workdir runs[1]", "the path holds '['"),
         ("--seed 1", "unrecognized arguments: --seed"),
     ],
 )
@@ -97,7 +101,8 @@ def test_a_mistake_is_one_line_and_status_2_before_any_work(words, message, tmp_
 
 
 @pytest.mark.parametrize(
-    ("source", "message"), [("x = 1", "must define get_config"), ("1 / 0", "ZeroDivisionError")]
+    ("source", "message"),
+    [("x = 1", "must define get_config"), ("1 / 0", "ZeroDivisionError"), ("raise SystemExit", "SystemExit")],
 )
 def test_a_broken_config_file(source, message, tmp_path, capsys):
     (tmp_path / "c.py").write_text(source)
@@ -124,6 +129,26 @@ def test_a_run_that_would_fill_the_disk_is_refused(tmp_path, capsys, monkeypatch
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     assert main(["pretrain", "--config", "smoke", "--workdir", str(tmp_path / "run")]) == 2
     assert "more disk" in capsys.readouterr().err
+
+
+def test_a_disk_that_fills_gives_one_line_and_the_run_can_go_on(tmp_path, capsys, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    command = [
+        "continual",
+        "--config",
+        "smoke",
+        "--config.agent=random",
+        "--config.games=probe:catch",
+        "--workdir",
+        str(tmp_path),
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "write", full)
+        assert main(command) == 1
+    assert "the disk is full" in capsys.readouterr().err.splitlines()[-1]
+    assert main(command) == 0
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):

@@ -16,7 +16,9 @@ def test_generated_tables_are_current_and_links_lead_somewhere(page):
 
 
 def test_the_equation_map_names_code_that_exists():
-    places = re.findall(r"`(\w+/\w+\.py)`: `(\w+)", (document.ROOT / "docs" / "method.md").read_text(encoding="utf-8"))
+    places = re.findall(
+        r"`(\w+/\w+\.py)`: `(\w+)", (document.ROOT / "docs" / "method.md").read_text(encoding="utf-8")
+    )
     assert len(places) > 14
     for path, name in places:
         assert re.search(rf"(def|class) {name}\b", (document.ROOT / "tokwm_jax" / path).read_text()), name

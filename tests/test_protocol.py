@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from tests.helpers import COUNTING, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import checkpoint, devices, interrupt
-from tokwm_jax.core.errors import RunError
+from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import AgentState, EnvOptions, Task
 from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
@@ -40,11 +41,15 @@ class Hashing(RandomAgent):
         self.lessons.append((int(task.game), rollout.actions.size, progress))
         state.host["rollouts"] += 1
         value = int(checkpoint.digest((state, rollout, key))[:7], 16)
-        return state._replace(params={"hash": devices.replicate(np.array(value, np.int32))}), {"loss": 1.0}
+        return state._replace(params={"hash": devices.replicate(np.array(value, np.int32))}), {
+            "loss": value % 7
+        }
 
 
 def run(folder, agent=None, **changes):
-    config = tiny(**{"steps_per_game": 40, "evaluation__every": 30, "env__renew_every": 32} | changes)
+    config = tiny(
+        **{"steps_per_game": 40, "evaluation__every": 30, "env__renew_every": 32, "log_every": 1000} | changes
+    )
     folder.mkdir(exist_ok=True)
     played = {name: games.load(name) for name in config.distinct_games}
     facts = Driver(config, played, agent or Hashing(), RandomAgent(), folder).run()
@@ -173,6 +178,22 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
     with pytest.raises(RunError, match="policy/critic_loss not finite at step 32"):
         run(tmp_path, Diverging(), save_seconds=0)
     assert checkpoint.Checkpoints(tmp_path / "checkpoints" / "latest").latest().facts["step"] == 16
+
+
+def test_results_are_never_overwritten_for_want_of_a_file(tmp_path):
+    run(tmp_path)
+    path = tmp_path / "evaluations.jsonl"
+    results = path.read_text()
+    (tmp_path / "metrics.jsonl").unlink()  # which a run can do without
+    run(tmp_path)
+    path.write_text(results[:200])
+    with pytest.raises(InputError, match="when the run was saved"):
+        run(tmp_path)
+    path.write_text(results)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(InputError, match="is gone"):
+        run(tmp_path)
+    assert path.read_text() == results
 
 
 def test_the_random_agent_runs_through_the_same_driver(tmp_path):

@@ -150,6 +150,12 @@ def test_the_report_shows_returns_beside_f_and_z_and_draws_the_curves(tmp_path, 
     ]
 
 
+@pytest.mark.parametrize("content", ["", '{"pretrained": "runs/shared"}', '{"pretrained": {"games": 3}}'])
+def test_a_report_does_without_run_json(content, tmp_path):
+    (write_run(tmp_path) / "run.json").write_text(content)
+    assert metrics.summarise(runs.read(tmp_path))["pretrained"] is None
+
+
 def test_names_stay_text(tmp_path, capsys):
     assert main(["report", str(write_run(tmp_path, {"$\\oops{$": [1, 2, 3], "a\nb": [1, 2, 3]}))]) == 0
     output = capsys.readouterr().out

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def test_the_two_newest_checkpoints_are_kept_and_can_move(saved, tmp_path):
     assert stored.facts == {"step": 3} and same(checkpoint.fill(tree(0), stored.arrays), tree(3))
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "arrays/**/d/*", "arrays/_METADATA"])
+@pytest.mark.parametrize("pattern", ["manifest.json", "facts.json", "arrays/**/d/*", "arrays/_METADATA"])
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(saved, pattern):
     for path in (saved.folder / "000003").glob(pattern):
         path.write_bytes(path.read_bytes()[:10])
@@ -123,7 +124,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(saved, pattern)
 
 def test_with_no_whole_checkpoint_nothing_is_deleted(saved):
     for path in saved.folder.glob("*/manifest.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"sha256": "0"}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"files": {"arrays/_METADATA": "0"}}))
     with pytest.raises(RunError, match="no checkpoint"):
         saved.latest()
     assert len(list(saved.folder.iterdir())) == 2
@@ -137,6 +138,38 @@ def test_a_failed_save_keeps_the_earlier_checkpoints(saved, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         saved.save(tree(4), {"step": 4})
     assert sorted(path.name for path in saved.folder.iterdir()) == ["000002", "000003"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_tensorstores_word_for_a_full_disk_is_understood(code, saved, monkeypatch):
+    def full(*arguments):
+        raise ValueError(f"RESOURCE_EXHAUSTED: Failed writing [OS error {code}: {os.strerror(code)}]")
+
+    monkeypatch.setattr(checkpoint.ocp.Checkpointer, "save", full)
+    with pytest.raises(OSError) as raised:
+        saved.save(tree(4), {})
+    assert raised.value.errno == code
+
+
+def test_a_passing_read_error_is_not_taken_for_damage(saved, monkeypatch):
+    def stale(path):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(type(saved.folder), "read_bytes", stale)
+    with pytest.raises(OSError, match="Stale"):
+        saved.latest()
+    assert len(list(saved.folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize("name", ["a b", "é", "a#b?c%20", "x:y", "{*}", "a [1]", "a\\b", "caf\udce9"])
+def test_a_path_either_holds_checkpoints_or_is_refused(name, tmp_path):
+    if name in ("a [1]", "a\\b", "caf\udce9"):
+        with pytest.raises(InputError, match="cannot be stored"):
+            checkpoint.check_path(tmp_path / name)
+    else:
+        checkpoint.check_path(tmp_path / name)
+        checkpoint.write(tmp_path / name, tree(1), {})
+        assert same(checkpoint.read(tmp_path / name).arrays, tree(1))
 
 
 def test_a_checkpoint_of_other_shapes_is_refused_by_name(saved):
@@ -155,15 +188,12 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(saved):
     assert path.exists()
 
 
-def test_a_journal_winds_back_to_its_saved_size(tmp_path):
-    journal = Journal(tmp_path / "log.jsonl")
-    journal.write({"a": 1})
-    size = journal.size()
-    journal.write({"a": 2})
-    Journal(journal.path, size).write({"a": 3})
-    assert journal.path.read_text() == '{"a": 1}\n{"a": 3}\n'
-    with pytest.raises(RunError, match="shorter"):
-        Journal(journal.path, 1000)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_journal_winds_back_to_its_saved_rows_even_after_a_trip_through_windows(encoding, tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_bytes('{"a": 1}\r\n{"a": 2}\r\n{"a": 3}\r\n{"a'.encode(encoding))
+    Journal(path, 2).write({"a": 4})
+    assert path.read_bytes() == b'{"a": 1}\n{"a": 2}\n{"a": 4}\n'
 
 
 def test_metrics_are_averaged_and_a_broken_loss_is_named(tmp_path):

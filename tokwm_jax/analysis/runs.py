@@ -61,8 +61,8 @@ def read(folder: Path) -> Run:
         inside = sorted(path.parent for path in folder.glob("*/evaluations.jsonl"))
         raise InputError(f"{folder} {problem}" + (f"; did you mean {inside[0]}?" if inside else ""))
     config = files.read_json(folder / "config.json")
-    games = config.get("games")
-    if not (isinstance(games, list) and games and all(isinstance(game, str) for game in games)):
+    games: Any = config.get("games")
+    if not _is_names(games):
         raise InputError(f"{folder / 'config.json'}: games must be a list of names")
     for key, value in {
         "steps_per_game": config.get("steps_per_game"),
@@ -71,22 +71,26 @@ def read(folder: Path) -> Run:
         if not _is_count(value) or value == 0:
             raise InputError(f"{folder / 'config.json'}: {key} must be a whole number above 0")
         config[key] = int(value)
-    record = next(filter(Path.is_file, (folder / "run.json", folder / "provenance.json")), None)
-    pretrained = files.read_json(record).get("pretrained") if record else None
-    return Run(folder, config, _read_evaluations(folder / "evaluations.jsonl", games), pretrained)
+    return Run(folder, config, _read_evaluations(folder / "evaluations.jsonl", games), _pretrained(folder))
+
+
+def _pretrained(folder: Path) -> dict[str, Any] | None:
+    """What the run says of its pretraining. A report can do without."""
+    for path in filter(Path.is_file, (folder / "run.json", folder / "provenance.json")):
+        try:
+            found = files.read_json(path).get("pretrained")
+        except InputError as error:
+            log.warning("%s; left out", error)
+            continue
+        if isinstance(found, dict) and _is_count(found.get("steps")) and _is_names(found.get("games")):
+            return found
+    return None
 
 
 def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
     if not path.is_file():
         raise InputError(f"{path} does not exist; a run writes it once pretraining is over")
-    raw = path.read_bytes()
-    text = raw.decode(json.detect_encoding(raw), errors="replace")
-    # Not `splitlines`, which also splits at characters that a JSON string may hold.
-    lines = [
-        (number, line)
-        for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1)
-        if line.strip()
-    ]
+    lines = files.read_lines(path)
     rows: dict[tuple[int, str, str], Evaluation] = {}
     for number, line in lines:
         try:
@@ -108,6 +112,10 @@ def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(name, str) for name in value)
 
 
 def _is_count(value: Any) -> bool:

@@ -78,7 +78,7 @@ def _read(source: str) -> dict[str, Any]:
     try:
         make = runpy.run_path(source).get("get_config")
         made = make() if make else None
-    except Exception as error:  # the user's own code
+    except (Exception, SystemExit) as error:  # the user's own code
         raise InputError(f"the config file {source} failed: {type(error).__name__}: {error}") from error
     made = made.to_dict() if isinstance(made, ConfigDict) else made
     if not isinstance(made, Mapping):

@@ -1,7 +1,6 @@
 """The `tokwm` command. Exit status: 0 finished, 2 bad input, anything else unfinished."""
 
 import argparse
-import errno
 import logging
 import signal
 import sys
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from tokwm_jax import __version__
 from tokwm_jax.cli.presets import PRESETS
-from tokwm_jax.core import interrupt
+from tokwm_jax.core import files, interrupt
 from tokwm_jax.core.errors import InputError, RunError, unknown
 
 OVERRIDE = "--config."
@@ -59,7 +58,10 @@ def build_parser() -> Parser:
 def _path(text: str) -> Path:
     if not text:  # most likely an unset shell variable, and not a wish to write into the current folder
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    try:
+        return Path(text).expanduser()
+    except RuntimeError as error:
+        raise argparse.ArgumentTypeError(f"{text} names no user's home folder") from error
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -113,7 +115,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         run(sys.argv[1:] if arguments is None else arguments)
-    except InputError as error:
+    except (InputError, PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         return _fail(f"error: {error}", 2)
     except RunError as error:
         return _fail(f"error: {error}", 1)
@@ -122,7 +124,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail(f"stopped without saving. {RESUME}", 128 + signal.SIGINT)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in files.DISK_FULL:
             return _fail(
                 f"error: the disk is full. The last checkpoint is kept: free some space. {RESUME}", 1
             )

@@ -17,7 +17,7 @@ from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets.tokenizer import TOKENS
 
 FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games
-PROCESS_BYTES = 1e9  # Python, JAX and the compiler
+PROCESS_BYTES = 1.5e9  # Python, JAX, the compiler and the blindfold's recordings
 EMULATOR_BYTES = 2e6
 
 

@@ -38,19 +38,24 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     given: Path | None = options.pretrained if online else None
     if given and config.agent != "tokwm":
         raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
-    pretrains = not online or (config.agent == "tokwm" and not given)
+    checkpoint.check_path(folder)
+    own = not online or (config.agent == "tokwm" and not given)  # whether this folder has the pretraining
+    pretrains = own and not (folder / "pretrain" / pretrained.FOLDER).exists()
 
     if online:
         workdir.check(folder, dataclasses.asdict(config))
-    if pretrains:
+    if own:
         workdir.check(folder / "pretrain", pretraining_settings(config))
-    finished = folder / "run.json" if online else folder / "pretrain" / pretrained.FOLDER
-    if finished.exists() and not options.dry_run:
-        log.info("%s is finished; there is nothing to do%s", folder, f". See: tokwm report {folder}" * online)
-        return
-    if online and pretrains and (folder / "provenance.json").exists() and not (folder / "pretrain").exists():
-        raise InputError(f"{folder} began with --pretrained; pass it again")
     model = pretrained.load(given, config) if given else None
+    if model:
+        workdir.check_pretrained(folder, origin(model))
+    if ((folder / "run.json").exists() if online else not pretrains) and not options.dry_run:
+        log.info("%s is finished; there is nothing to do", folder)
+        return
+    if online and pretrains and (folder / "provenance.json").exists() and not options.dry_run:
+        raise InputError(
+            f"{folder} began with a pretrained model that it does not hold; pass it as --pretrained"
+        )
 
     needs = plan.make(config, pretrains, online)
     if options.dry_run:
@@ -69,7 +74,7 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
         if pretrains:
             pretrain(config, folder / "pretrain")
         if online:
-            continual(config, folder, pretrained.load(folder, config) if pretrains else model)
+            continual(config, folder, pretrained.load(folder, config) if own else model)
     if options.config in NOTICES:
         log.info(NOTICES[options.config])
 
@@ -83,8 +88,6 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
 
 
 def pretrain(config: Config, folder: Path) -> None:
-    if (folder / pretrained.FOLDER).exists():
-        return
     workdir.claim(folder, pretraining_settings(config))
     workdir.record_provenance(folder, config.precision)
     names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
@@ -114,20 +117,18 @@ def pretrain(config: Config, folder: Path) -> None:
     pretrained.save(folder, pretrained.Pretrained(weights, names, steps * len(names)), config)
 
 
+def origin(model: pretrained.Pretrained) -> dict[str, Any]:
+    return {"sha256": checkpoint.digest(model.weights), "games": list(model.games), "steps": model.steps}
+
+
 def continual(config: Config, folder: Path, model: pretrained.Pretrained | None) -> None:
     played = {name: games.load(name) for name in config.distinct_games}
     agent: Agent = RandomAgent()
-    origin = None
     if model:
-        origin = {
-            "sha256": checkpoint.digest(model.weights),
-            "games": list(model.games),
-            "steps": model.steps,
-        }
         weights = pretrained.for_games(model, config.distinct_games, config.seed)
         steps = config.most_steps_in_a_game
         agent = WorldModelAgent(config, list(played.values()), weights, config.env.count, steps)
-    provenance = workdir.record_provenance(folder, config.precision, origin)
+    provenance = workdir.record_provenance(folder, config.precision, origin(model) if model else None)
     facts = Driver(config, played, agent, RandomAgent(), folder).run()
     report.report([folder])
     files.write_json(folder / "run.json", facts | provenance)  # last, because it marks the run as finished

@@ -62,17 +62,25 @@ def claim(folder: Path, config: Mapping[str, Any]) -> None:
         files.write_json(folder / "config.json", config)
 
 
+def check_pretrained(folder: Path, pretrained: Mapping[str, Any]) -> None:
+    """Holds a run to the model that it began with."""
+    path = folder / "provenance.json"
+    began = files.read_json(path)["pretrained"] if path.exists() else pretrained
+    if began["sha256"] != pretrained["sha256"]:
+        raise InputError(
+            f"{folder} began with another pretrained model (sha256 {began['sha256'][:12]}, "
+            f"not {pretrained['sha256'][:12]}), and its replay holds that tokenizer's tokens; pass that one"
+        )
+
+
 def record_provenance(
     folder: Path, precision: str, pretrained: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Notes each distinct set-up that has worked on the folder, and holds it to one pretrained model."""
+    """Notes the pretrained model, and each distinct set-up that has worked on the folder."""
+    if pretrained:
+        check_pretrained(folder, pretrained)
     path = folder / "provenance.json"
     record = files.read_json(path) if path.exists() else {"pretrained": pretrained, "setups": []}
-    if pretrained and record["pretrained"]["sha256"] != pretrained["sha256"]:
-        raise InputError(
-            f"{folder} began with another pretrained model (sha256 {record['pretrained']['sha256'][:12]}, "
-            f"not {pretrained['sha256'][:12]}), and its replay holds that tokenizer's tokens; pass that one"
-        )
     setup = {
         "tokwm_jax": tokwm_jax.__version__,
         "commit": _commit(),

@@ -1,9 +1,10 @@
-"""Checkpoints: arrays through Orbax, and plain facts in a JSON manifest. Loading runs no stored code."""
+"""Checkpoints: arrays through Orbax, and plain facts in JSON. Loading runs no stored code."""
 
 import errno
 import hashlib
 import logging
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,27 +52,47 @@ def write(path: Path, tree: Tree, facts: dict[str, Any]) -> None:
                 with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
                     checkpointer.save(folder.resolve() / "arrays", arrays)
             except ValueError as error:  # how TensorStore reports the operating system's errors
-                full = os.strerror(errno.ENOSPC) in str(error)
-                raise OSError(errno.ENOSPC if full else errno.EIO, _brief(error), str(path)) from error
-        manifest = {"sha256": digest(arrays), "arrays": len(arrays), "facts": facts}
-        files.write_json(folder / "manifest.json", manifest)
+                full = [code for code in files.DISK_FULL if os.strerror(code) in str(error)]
+                raise OSError(full[0] if full else errno.EIO, str(error)[:200], str(path)) from error
+        files.write_json(folder / "facts.json", facts)
+        written = sorted(filter(Path.is_file, folder.rglob("*")))
+        hashes = {file.relative_to(folder).as_posix(): _file_digest(file) for file in written}
+        files.write_json(folder / "manifest.json", {"files": hashes})
+
+
+def check_path(folder: Path) -> None:
+    """Refuses a place where Orbax would write checkpoints that it cannot read.
+
+    It takes a path for a glob pattern, and a backslash for a separator.
+    """
+    for char in folder.resolve().as_posix():
+        if char in "[\\" or unicodedata.category(char) == "Cs":  # the last: bytes that are not UTF-8
+            raise InputError(
+                f"checkpoints cannot be stored under {folder.resolve()}: the path holds {char!r}"
+            )
 
 
 def read(path: Path) -> Stored:
-    """A checkpoint, verified against its hash."""
+    """A checkpoint whose files are checked first, so that no other failure is taken for damage."""
     try:
-        manifest = files.read_json(path / "manifest.json")
-        arrays = {}
-        if manifest["arrays"]:
-            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-                arrays = checkpointer.restore(path.resolve() / "arrays")
-        if digest(arrays) != manifest["sha256"]:
-            raise ValueError("its contents do not match their hash")
-        return Stored(arrays, manifest["facts"])
+        hashes = files.read_json(path / "manifest.json")["files"]
+        for name, expected in hashes.items():
+            if _file_digest(path / name) != expected:
+                raise ValueError(f"{name} does not match its hash")
     except files.NewerFormatError:
         raise
-    except Exception as error:  # Orbax raises many types, a bare Exception among them
-        raise DamagedError(f"checkpoint {path} is damaged: {_brief(error)}") from error
+    except (FileNotFoundError, KeyError, ValueError) as error:
+        raise DamagedError(f"checkpoint {path} is damaged: {error}") from error
+    facts = files.read_json(path / "facts.json")
+    if list(hashes) == ["facts.json"]:  # Orbax cannot store an empty tree
+        return Stored({}, facts)
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        return Stored(checkpointer.restore(path.resolve() / "arrays"), facts)
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def fill(template: Tree, arrays: dict[str, np.ndarray]) -> Tree:
@@ -85,10 +106,6 @@ def fill(template: Tree, arrays: dict[str, np.ndarray]) -> Tree:
         return np.array(arrays[name], leaf.dtype)
 
     return jax.tree.map_with_path(stored, template)
-
-
-def _brief(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]
 
 
 class Checkpoints:
@@ -122,5 +139,5 @@ class Checkpoints:
                 files.remove_folder(bad)
             return stored
         if damaged:
-            raise RunError(f"no checkpoint in {self.folder} is whole; delete that folder to start again")
+            raise RunError(f"no checkpoint in {self.folder} is whole; restore one, or start a new run")
         return None

@@ -1,6 +1,7 @@
 """Files that a kill cannot leave half written, and the versions of what we store."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -11,28 +12,38 @@ from typing import Any
 from tokwm_jax.core.errors import InputError
 
 FORMAT = 1  # of run folders, pretraining folders and everything inside them
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class NewerFormatError(InputError):
     """A later release wrote the file."""
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Replaces `path` in one step, and stamps it with the format version."""
+def write_text(path: Path, text: str) -> None:
+    """Replaces `path` in one step."""
     partial = path.with_name(path.name + ".partial")
-    with partial.open("w", encoding="utf-8") as file:
-        json.dump({"format": FORMAT, **content}, file, indent=2)
-        file.write("\n")
+    with partial.open("wb") as file:
+        file.write(text.encode())
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=2) + "\n")
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines of a JSONL file that are not blank, with their numbers, however Windows has re-saved it."""
+    with path.open(encoding=json.detect_encoding(path.read_bytes()), errors="replace") as file:
+        return [(number, line.strip()) for number, line in enumerate(file, 1) if line.strip()]
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON object without its format stamp, which must not be newer than this code."""
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (FileNotFoundError, ValueError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
     if not isinstance(content, dict):
         raise InputError(f"cannot read {path}: expected a JSON object")

@@ -3,48 +3,55 @@
 import json
 import math
 import os
-from collections import defaultdict
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
+from tokwm_jax.core import files
 from tokwm_jax.core.errors import RunError
 from tokwm_jax.core.types import Metrics
 
 
 class Journal:
-    """An append-only JSONL file. A checkpoint stores its `size`; opening it at that size drops the rows
-    that came later, which the resumed run writes again."""
+    """An append-only JSONL file. A checkpoint stores its number of rows; opening it at that number drops
+    the rows that came later, which the resumed run writes again."""
 
-    def __init__(self, path: Path, size: int = 0) -> None:
-        self.path = path
-        path.touch()
-        if path.stat().st_size < size:
-            raise RunError(f"{path} is shorter than when the run was saved; restore it from a copy")
-        os.truncate(path, size)
+    def __init__(self, path: Path, rows: int = 0) -> None:
+        kept = [line for _, line in files.read_lines(path)[:rows]] if path.exists() else []
+        files.write_text(path, "".join(line + "\n" for line in kept))
+        self.path, self.rows = path, len(kept)
 
     def write(self, row: Mapping[str, Any]) -> None:
         with self.path.open("ab") as file:
             file.write(json.dumps(row, allow_nan=False).encode() + b"\n")
-
-    def size(self) -> int:
-        """Bytes so far, all of them on disk."""
-        with self.path.open("ab") as file:
+            file.flush()
             os.fsync(file.fileno())
-            return file.tell()
+        self.rows += 1
 
 
 class MetricsLog:
     """Averages scalars between rows, and writes each row to `NAME.jsonl` and `tensorboard/NAME`."""
 
-    def __init__(self, folder: Path, name: str, size: int = 0, step: int = 0) -> None:
-        self.journal = Journal(folder / f"{name}.jsonl", size)
+    def __init__(
+        self, folder: Path, name: str, saved: Mapping[str, Any] | None = None, step: int = 0
+    ) -> None:
+        """`saved` is the `state` that a checkpoint stored at `step`."""
+        self.journal = Journal(folder / f"{name}.jsonl", saved["rows"] if saved else 0)
+        self._sums: dict[str, tuple[float, int]] = dict(saved["sums"]) if saved else {}
         board = (folder / "tensorboard" / name).resolve()
-        self._board = SummaryWriter(str(board), purge_step=step + 1 if step else None)
-        self._pending: dict[str, list[float]] = defaultdict(list)
+        board.mkdir(parents=True, exist_ok=True)
+        # Not a SummaryWriter: its thread would lose rows in a kill, and hide a full disk from us.
+        self._board = EventsWriter(str(board / "events"))
+        # This makes TensorBoard hide the rows that came after the checkpoint.
+        self._event(step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
+
+    def state(self) -> dict[str, Any]:
+        return {"rows": self.journal.rows, "sums": dict(self._sums)}
 
     def add(self, metrics: Metrics, step: int) -> None:
         """Stops the run at the first value that is not finite, before it can reach a checkpoint."""
@@ -54,21 +61,26 @@ class MetricsLog:
             named = [name for name in broken if "loss" in name] or broken
             raise RunError(
                 f"{', '.join(named)} not finite at step {step}; the last good checkpoint is kept. "
-                "A lower learning rate may help"
+                "A new run with a lower learning rate may do better"
             )
         for name, value in values.items():
-            self._pending[name].append(value)
+            total, count = self._sums.get(name, (0.0, 0))
+            self._sums[name] = total + value, count + 1
 
     def write(self, step: int, **labels: Any) -> dict[str, float]:
-        means = {name: float(f"{np.mean(values):.6g}") for name, values in sorted(self._pending.items())}
-        self._pending.clear()
+        means = {name: float(f"{total / count:.6g}") for name, (total, count) in sorted(self._sums.items())}
+        self._sums.clear()
         self.journal.write({"step": step, **labels, **means})
         self.plot(means, step)
         return means
 
     def plot(self, scalars: Mapping[str, float], step: int) -> None:
-        for name, value in scalars.items():
-            self._board.add_scalar(name, value, step)
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+        self._event(step, summary=Summary(value=values))
+
+    def _event(self, step: int, **content: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def close(self) -> None:
         self._board.close()

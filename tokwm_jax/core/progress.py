@@ -2,7 +2,7 @@
 
 import logging
 import sys
-import time
+from time import monotonic
 from typing import Self
 
 from tqdm import tqdm
@@ -16,7 +16,7 @@ BAR = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total}{postfix}"
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self._title, self._total, self._shown, self._note = title, total, done, ""
-        self._began = self._last_line = time.monotonic()
+        self._began = self._last_line = monotonic()
         # The first unit of work includes compiling, so the rate is measured from its end.
         self._first: tuple[int, float] | None = None
         self._bar = tqdm(
@@ -31,7 +31,7 @@ class Progress:
 
     def update(self, done: int, note: str | None = None) -> None:
         self._note = self._note if note is None else note
-        now = time.monotonic()
+        now = monotonic()
         if self._first is None and done > self._shown:
             self._first = done, now
         if sys.stderr.isatty():

@@ -52,6 +52,11 @@ def initial_params(config: MethodConfig, networks: Networks, weights: Weights, k
     return Params(weights.tokenizer, frozen, plastic, networks.init_policy(policy_key), weights.scale)
 
 
+def _priority(sigma: Array) -> np.ndarray:
+    """A diverged critic must not break the sampling: its loss stops the run, with the better message."""
+    return np.nan_to_num(np.asarray(sigma), nan=1.0)
+
+
 class WorldModelAgent:
     def __init__(
         self, config: MethodConfig, games: Sequence[Game], weights: Weights, envs: int, steps: int
@@ -117,7 +122,7 @@ class WorldModelAgent:
         config, rng, game = self.config, np.random.default_rng(key), int(task.game)
         _, reward, first, last, terminal = (x[:, :-1] for x in rollout.steps)
         rows = replay.Rows(rollout.extras.tokens, rollout.actions, reward, first, last, terminal)
-        replay.add(store, game, rows, rollout.extras.sigma)
+        replay.add(store, game, rows, _priority(rollout.extras.sigma))
         games = {"all": np.flatnonzero(store.written), "current": np.array([game])}
         logged: dict[str, list[Metrics]] = {"model": [], "policy": []}
 
@@ -133,8 +138,7 @@ class WorldModelAgent:
             policy, metrics, sigma = self.policy_learner.update(
                 batch, policy, params.frozen, model.plastic, np.float32(progress), streams.draw_key(rng)
             )
-            # A broken sigma comes with a broken loss, which stops the run with the better message.
-            replay.set_priority(store, places, np.nan_to_num(sigma, nan=1.0))
+            replay.set_priority(store, places, _priority(sigma))
             logged["policy"].append(metrics)
 
         means = {

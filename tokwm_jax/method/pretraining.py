@@ -108,28 +108,28 @@ class Pretrainer:
         tokenizer_sha256: str | None = None,
     ) -> Tree:
         """Runs `update` from the stage's newest checkpoint to its end."""
-        checkpoints, done, log_size = checkpoint.Checkpoints(self.folder / "checkpoints" / stage), 0, 0
+        checkpoints, done, logged = checkpoint.Checkpoints(self.folder / "checkpoints" / stage), 0, None
         if stored := checkpoints.latest():
             if stored.facts["tokenizer_sha256"] != tokenizer_sha256:
                 raise InputError(
                     f"{checkpoints.folder} was trained on tokens from another tokenizer; "
                     "delete it to train it again"
                 )
-            state, done, log_size = (
+            state, done, logged = (
                 checkpoint.fill(state, stored.arrays),
                 stored.facts["done"],
-                stored.facts["log_size"],
+                stored.facts["log"],
             )
         state = devices.replicate(state)
         if done == updates:
             return devices.first_copy(state)
 
         def save() -> None:
-            facts = {"done": done, "log_size": log.journal.size(), "tokenizer_sha256": tokenizer_sha256}
+            facts = {"done": done, "log": log.state(), "tokenizer_sha256": tokenizer_sha256}
             checkpoints.save(state, facts)
 
         with (
-            contextlib.closing(MetricsLog(self.folder, stage, log_size, done)) as log,
+            contextlib.closing(MetricsLog(self.folder, stage, logged, done)) as log,
             Progress(f"Training the {stage}", updates, done) as progress,
             interrupt.saving(save, self.save_seconds) as safe_point,
         ):

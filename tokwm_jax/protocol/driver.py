@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tokwm_jax.core import checkpoint, devices, interrupt, scores, streams
+from tokwm_jax.core import checkpoint, devices, files, interrupt, scores, streams
+from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.logs import Journal, MetricsLog
 from tokwm_jax.core.progress import Progress
 from tokwm_jax.core.types import Agent, AgentState, EnvOptions, Game, Task, Tree
@@ -32,8 +33,8 @@ class Position:
     best: float | None = None
     evaluation_steps: int = 0
     resumed_at: list[int] = dataclasses.field(default_factory=list)
-    evaluations_size: int = 0
-    metrics_size: int = 0
+    evaluation_rows: int = 0
+    metrics: dict[str, Any] | None = None
 
 
 def _crossed(before: int, after: int, every: int) -> bool:
@@ -63,8 +64,18 @@ class Driver:
         self.state = AgentState(
             devices.replicate(state.params), devices.replicate(state.training), state.host
         )
-        self.evaluations = Journal(folder / "evaluations.jsonl", self.position.evaluations_size)
-        self.metrics = MetricsLog(folder, "metrics", self.position.metrics_size, self.position.step)
+        self.evaluations = self._open_evaluations(folder / "evaluations.jsonl", resumed=stored is not None)
+        self.metrics = MetricsLog(folder, "metrics", self.position.metrics, self.position.step)
+
+    def _open_evaluations(self, path: Path, resumed: bool) -> Journal:
+        found, saved = len(files.read_lines(path)) if path.exists() else 0, self.position.evaluation_rows
+        if found and not resumed:
+            raise InputError(
+                f"{path} has results but {self.checkpoints.folder} is gone; restore it, or start a new run"
+            )
+        if found < saved:
+            raise InputError(f"{path} has {found} rows, and had {saved} when the run was saved; restore it")
+        return Journal(path, saved)
 
     def run(self) -> dict[str, Any]:
         """Trains and evaluates to the end, and returns the facts of the finished run."""
@@ -74,8 +85,7 @@ class Driver:
             Progress("Online", config.total_steps, position.step) as progress,
             interrupt.saving(self._save, config.save_seconds) as safe_point,
         ):
-            if position.resumed_at:
-                self._save()  # or another kill before the next save would lose the record of this resume
+            self._save()  # so that `resumed_at` is complete, however soon a kill comes
             while position.unscored or position.step < config.total_steps:
                 safe_point()
                 if position.unscored:
@@ -187,8 +197,7 @@ class Driver:
         )
 
     def _save(self) -> None:
-        self.position.evaluations_size = self.evaluations.size()
-        self.position.metrics_size = self.metrics.journal.size()
+        self.position.evaluation_rows, self.position.metrics = self.evaluations.rows, self.metrics.state()
         tree: dict[str, Tree] = {"agent": self.state}
         if self.player is not None:
             tree |= {"carry": self.player.carry, "actions": np.array(self.player.actions, np.int8)}

@@ -9,13 +9,13 @@ from tokwm_jax.core import devices, interrupt
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree
 
-RECORDED_STEPS = 1000  # of each episode, for the blindfold
+RECORDED_EPISODES, RECORDED_STEPS = 16, 1000  # for the blindfold: the first episodes, and their first steps
 
 
 class Played(NamedTuple):
     returns: list[float]
     steps: int
-    frames: list[list[np.ndarray]]  # the start of each episode, if recorded
+    frames: list[list[np.ndarray]]  # the starts of episodes, if recorded
 
 
 def play_episodes(
@@ -35,13 +35,13 @@ def play_episodes(
     count = len(step.frame)
     carry, playing = devices.on_first_device(agent.initial_carry(count)), np.arange(count)
     returns, steps = np.zeros(count), 0
-    frames: list[list[np.ndarray]] = [[] for _ in range(count)]
+    frames: list[list[np.ndarray]] = [[] for _ in range(min(count, RECORDED_EPISODES))]
     for time in itertools.count():
         interrupt.check()
         if record and time < RECORDED_STEPS:
-            for index in playing:
+            for index in playing[playing < len(frames)]:
                 frames[index].append(step.frame[index].copy())
-        seen = step if blindfold is None else _recorded_step(blindfold, time)
+        seen = step if blindfold is None else _recorded_step(blindfold, count, time)
         actions, carry, _ = agent.act(params, carry, seen, task, draw_key(rng))
         outcome = env.step(np.asarray(actions)[playing], playing)
         # The agent keeps its full batch, so that nothing recompiles. Finished rows just go stale.
@@ -56,7 +56,8 @@ def play_episodes(
     return Played(returns.tolist(), steps, frames)
 
 
-def _recorded_step(recordings: list[list[np.ndarray]], time: int) -> Step:
+def _recorded_step(recordings: list[list[np.ndarray]], count: int, time: int) -> Step:
+    recordings = list(itertools.islice(itertools.cycle(recordings), count))
     frames = np.stack([frames[time % len(frames)] for frames in recordings])
     first = np.array([time % len(frames) == 0 for frames in recordings])
     never = np.zeros_like(first)

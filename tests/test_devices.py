@@ -1,0 +1,58 @@
+"""One device and four give the same update from the same batch."""
+
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.helpers import KEY, make_agent, python, random_windows, tiny
+from tokwm_jax.core import checkpoint, devices
+from tokwm_jax.envs import games
+from tokwm_jax.method.model_learning import ModelState
+from tokwm_jax.method.policy_learning import PolicyState
+from tokwm_jax.method.tokenizer_learning import TokenizerLearner
+
+
+def updates():
+    """One of each kind. Adam's first moment is the gradient; its step would magnify rounding near zero."""
+    config = tiny()
+    agent = make_agent(config, [games.load(name) for name in config.games])
+    params, optimisers = devices.replicate(agent.init(KEY)[:2])
+    model = ModelState(params.plastic, optimisers.model, params.scale)
+    model, model_metrics = agent.model_learner.update(random_windows(8, 5, 32), model, params.frozen, KEY)
+    policy, policy_metrics, sigma = agent.policy_learner.update(
+        random_windows(8, 4, 32),
+        PolicyState(params.policy, optimisers.policy),
+        params.frozen,
+        params.plastic,
+        np.float32(0),
+        KEY,
+    )
+    learner = TokenizerLearner(agent.networks, config.pretrain.tokenizer)
+    frames = np.random.default_rng(0).integers(256, size=(8, 84, 84, 3), dtype=np.uint8)
+    coder, coder_metrics = learner.update(
+        (frames, frames), devices.replicate(jax.jit(learner.init)(KEY)), KEY
+    )
+    return checkpoint.named_arrays(
+        {
+            "model": (model.optimiser, model.scale, model_metrics),
+            "policy": (policy.optimiser, sigma, policy_metrics),
+            "tokenizer": (coder.optimiser, coder.usage, coder.params["codebook"], coder_metrics),
+        }
+    )
+
+
+@pytest.mark.slow
+def test_four_devices_give_the_update_of_one(tmp_path):
+    result = python("-m", "tests.test_devices", tmp_path / "four.npz", JAX_NUM_CPU_DEVICES="4")
+    assert result.returncode == 0 and result.stdout.strip() == "4", result.stderr
+    four = np.load(tmp_path / "four.npz")
+    for name, expected in updates().items():
+        assert_allclose(four[name], expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
+
+
+if __name__ == "__main__":
+    np.savez(sys.argv[1], **updates())
+    print(jax.device_count())
