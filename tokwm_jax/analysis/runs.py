@@ -96,7 +96,7 @@ def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
         try:
             row = _parse(json.loads(line), games)
         except json.JSONDecodeError as error:
-            if number != lines[-1][0]:
+            if number != lines[-1][0] or line.endswith("}"):
                 raise InputError(f"{path}, line {number}: not JSON ({error.msg})") from error
             log.warning("%s, line %d: cut short, as by a kill; left out", path, number)
             continue

@@ -101,19 +101,17 @@ def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
     return frame, window, max(rollout, 4 * model.layers * slots * model.width)
 
 
-def _gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.2f} GB"
+def _bytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
 def describe(plan: Plan) -> str:
     lines = [(f"parameters: {name}", f"{count:,}") for name, count in plan.parameters.items()]
     lines += [(f"steps: {name}", f"{count:,}") for name, count in plan.steps.items()]
+    lines += [(f"memory per device, estimated: {key}", _bytes(size)) for key, size in plan.updates.items()]
     lines += [
-        (f"memory per device, estimated: {key}", _gigabytes(size)) for key, size in plan.updates.items()
-    ]
-    lines += [
-        ("memory beside that, estimated", _gigabytes(plan.host)),
-        ("disk, estimated", _gigabytes(plan.disk)),
+        ("memory beside that, estimated", _bytes(plan.host)),
+        ("disk, estimated", _bytes(plan.disk)),
     ]
     return "\n".join(f"{name:<56}{value:>14}" for name, value in lines)
 
@@ -136,7 +134,7 @@ def check_fits(plan: Plan, folder: Path) -> None:
     host = host_memory()
     if plan.host > host:
         raise InputError(
-            f"the run needs about {_gigabytes(plan.host)} of memory and {_gigabytes(host)} is here; "
+            f"the run needs about {_bytes(plan.host)} of memory and {_bytes(host)} is here; "
             "lower replay_capacity, pretrain.steps_per_game or the number of environments"
         )
     on_cpu = (host - plan.host) / jax.device_count()
@@ -144,7 +142,7 @@ def check_fits(plan: Plan, folder: Path) -> None:
     for key, size in plan.updates.items():
         if size > room:
             raise InputError(
-                f"an update needs about {_gigabytes(size)} of memory and a device has {_gigabytes(room)}; "
+                f"an update needs about {_bytes(size)} of memory and a device has {_bytes(room)}; "
                 f"lower {key} or use smaller networks"
             )
     existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
@@ -156,6 +154,6 @@ def check_fits(plan: Plan, folder: Path) -> None:
     free = shutil.disk_usage(existing).free
     if plan.disk - written > free:
         raise InputError(
-            f"the run needs about {_gigabytes(plan.disk - written)} more disk "
-            f"and {existing} has {_gigabytes(free)}; free some or use another --workdir"
+            f"the run needs about {_bytes(plan.disk - written)} more disk "
+            f"and {existing} has {_bytes(free)}; free some or use another --workdir"
         )

@@ -75,7 +75,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "probe": _SMALL
     | {
-        "games": ("probe:catch", "probe:dodge", "probe:shoot"),
+        # Shoot comes first. It needs exploring, and a policy inherited from other games can be too sure.
+        "games": ("probe:shoot", "probe:dodge", "probe:catch"),
         "steps_per_game": 20_000,
         "evaluation.every": 4000,
         "evaluation.episodes": 200,
@@ -88,9 +89,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "imagine.horizon": 2,
         "imagine.rate": 5e-4,
         "imagine.advantage_floor": 0.2,
-        # A bonus in every state. With the paper's hinge, a new game inherits a policy too sure to explore.
-        "imagine.entropy_weight": 0.18,
-        "imagine.entropy_target": 1.0,
+        "imagine.entropy_weight": 0.2,
+        "imagine.entropy_target": 1.0,  # so the hinge is a bonus in every state
         "imagine.discount": 0.8,
         "imagine.trace_decay": 0.5,
     },

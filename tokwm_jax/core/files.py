@@ -48,7 +48,9 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"cannot read {path}: expected a JSON object")
     version = content.pop("format", FORMAT)
-    if version not in range(1, FORMAT + 1):
+    if not isinstance(version, int | float):
+        raise InputError(f"cannot read {path}: format must be a number, got {version!r}")
+    if version > FORMAT:
         raise NewerFormatError(
             f"{path} has format {version!r}, and this tokwm-jax reads up to {FORMAT}; upgrade it"
         )
