@@ -59,10 +59,13 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
 
     needs = plan.make(config, pretrains, online)
     if options.dry_run:
-        print(plan.describe(needs))
-    plan.check_fits(needs, folder)
-    if options.dry_run:
+        print(plan.describe(needs), flush=True)
+        try:
+            plan.check_fits(needs, folder)
+        except InputError as error:  # only a warning, because this may be a login node
+            log.warning("this machine would refuse the run: %s", error)
         return
+    plan.check_fits(needs, folder)
 
     with workdir.locked(folder):
         dtype = devices.compute_dtype(config.precision).name
