@@ -101,6 +101,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "env.life_loss_ends_episode": True,
         "evaluation.every": 12_000,
         "evaluation.episodes": 8,
+        "evaluation.max_steps": 2500,  # a player that stands still in Krull never dies
         "tokenizer.codes": 256,
         "tokenizer.decoder_context": True,
         "pretrain.steps_per_game": 12_000,
@@ -109,7 +110,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "imagine.batch": 64,
         "imagine.horizon": 8,
         "imagine.rate": 3e-4,
+        # Where the model sees no reward, these keep noise from turning the policy into one held action.
+        "imagine.advantage_floor": 0.1,
         "imagine.entropy_weight": 0.3,
+        "imagine.entropy_target": 0.7,
         "imagine.discount": 0.97,
     },
     "paper": {},
