@@ -27,13 +27,9 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, tuple):
         return ", ".join(value) or "(empty)"
-    return (
-        str(value).lower()
-        if isinstance(value, bool)
-        else f"{value:g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def settings_table(of_protocol: bool) -> str:

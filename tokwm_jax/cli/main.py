@@ -113,9 +113,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("tokwm_jax")
     log.handlers, log.propagate = [AboveBars()], False
     log.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(
-        logging.CRITICAL
-    )  # Orbax logs a traceback for each error that it raises
+    # Orbax logs a traceback for each error that it raises.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         run(sys.argv[1:] if arguments is None else arguments)
     except (InputError, PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:

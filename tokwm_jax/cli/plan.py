@@ -1,5 +1,6 @@
 """What a run will need, worked out from shapes alone, and whether this machine has it."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -74,7 +75,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         kept = len(config.games) * config.cycles + 2
         disk += 4 * _count(params) * kept + 3 * (4 * (_count(params) + 2 * (plastic + policy)) + store)
 
-    values = {key: value for key, value, _ in settings.walk(config)}
+    values = settings.flatten(dataclasses.asdict(config))
     for key, (trained, activations) in batches.items():
         settings.require_multiple(key, values[key], "the number of devices", jax.device_count())
         size = devices.compute_dtype(config.precision).itemsize
