@@ -92,7 +92,7 @@ def test_cached_equals_uncached_across_ring_wraps_and_resets(window, prefill):
     for t in range(prefill, 14):
         found, cache = apply(params, x[:, t : t + 1], first[:, t : t + 1], cache)
         assert_allclose(found[:, 0], expected[:, t], atol=1e-5)
-        assert cache.rings[0][0].shape == (3, 2, window, 2, 4)
+        assert cache.rings[0][0].shape == (3, 2, window * 2, 4)
 
 
 def test_positions_depend_on_the_offset_alone_and_tell_offsets_apart():

@@ -34,6 +34,7 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     folder: Path = options.workdir or Path("runs") / Path(options.config).stem
     devices.select(config.platform)
     devices.cache_compilations()
+    kernel = config.attention_kernel()
     online = options.command == "continual"
     given: Path | None = options.pretrained if online else None
     if given and config.agent != "tokwm":
@@ -69,9 +70,8 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
 
     with workdir.locked(folder):
         dtype = devices.compute_dtype(config.precision).name
-        log.info(
-            "Running in %s on %d x %s, in %s", folder, jax.device_count(), jax.devices()[0].device_kind, dtype
-        )
+        hardware = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+        log.info("Running in %s on %s, in %s, with %s attention", folder, hardware, dtype, kernel)
         if online:
             workdir.claim(folder, dataclasses.asdict(config))
         if pretrains:

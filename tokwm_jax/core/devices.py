@@ -50,6 +50,13 @@ def compute_dtype(precision: str) -> Any:
     return jnp.dtype(precision)
 
 
+def has_flash_attention() -> bool:
+    """cuDNN's kernel needs an NVIDIA GPU of the Ampere generation or later."""
+    device = jax.local_devices()[0]
+    nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version
+    return nvidia and float(device.compute_capability) >= 8
+
+
 def replicate(tree: Tree) -> Tree:
     """Places state as `parallel` returns it. Without this, a step would compile twice."""
     mesh = jax.sharding.Mesh(np.array(jax.devices()), (AXIS,))

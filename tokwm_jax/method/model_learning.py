@@ -101,7 +101,7 @@ class ModelLearner:
             },
             config.clip,
         )
-        self.update = devices.parallel(self._update)
+        self.update = devices.parallel(self.step)
 
     def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> Windows:
         """Windows of H + 1 rows, balanced over `games`."""
@@ -148,7 +148,7 @@ class ModelLearner:
         )
         return means["token_loss"] + weighted, means
 
-    def _update(self, batch: Tree, state: ModelState, frozen: Tree, key: Key) -> tuple[ModelState, Metrics]:
+    def step(self, batch: Tree, state: ModelState, frozen: Tree, key: Key) -> tuple[ModelState, Metrics]:
         # The padding that `replay.windows` repeats is `first`, and so are rows that no action earned.
         earned = jnp.where(batch.rows.first, 0, batch.rows.reward)
         scale = reward_scale.update(state.scale, earned, batch.game, self.targets.scale_decay)

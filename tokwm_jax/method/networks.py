@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from tokwm_jax.core import devices
+from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import chosen, require_multiple
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Key, Tree
+from tokwm_jax.nets import attention
 from tokwm_jax.nets.conditioner import Conditioner, ConditionerConfig, Film
 from tokwm_jax.nets.policy import Decision, Policy, PolicyConfig
 from tokwm_jax.nets.tokenizer import TOKENS, Tokenizer, TokenizerConfig
@@ -24,6 +26,11 @@ class NetworksConfig:
         "type of matrix work; auto is Table 14's bfloat16 on GPU and TPU, and float32 on CPU",
         choices=("auto", "float32", "bfloat16"),
     )
+    attention: str = chosen(
+        "auto",
+        "attention kernel; auto is cuDNN's flash attention where it can run, and XLA's elsewhere",
+        choices=("auto", "xla", "cudnn"),
+    )
     tokenizer: TokenizerConfig = TokenizerConfig()
     conditioner: ConditionerConfig = ConditionerConfig()
     model: ModelConfig = ModelConfig()
@@ -34,18 +41,31 @@ class NetworksConfig:
         require_multiple("model.width", self.model.width, "twice model.heads", 2 * self.model.heads)
         require_multiple("model.width", self.model.width, "twice policy.heads", 2 * self.policy.heads)
 
+    def attention_kernel(self) -> str:
+        """Either "xla" or "cudnn". cuDNN has no fallback of its own, so its rules are checked here."""
+        sizes = [self.model.width // heads for heads in (self.model.heads, self.policy.heads)]
+        needs = {
+            "an NVIDIA GPU of the Ampere generation or later": devices.has_flash_attention(),
+            "precision=bfloat16": devices.compute_dtype(self.precision) == jnp.bfloat16,
+            "head sizes that are multiples of 8, up to 128": all(map(attention.flash_accepts, sizes)),
+        }
+        missing = [need for need, met in needs.items() if not met]
+        if self.attention == "cudnn" and missing:
+            raise InputError(f"attention=cudnn needs {' and '.join(missing)}; use attention=auto")
+        return "xla" if missing or self.attention == "xla" else "cudnn"
+
 
 class Networks:
     """A `model` tree holds the world model's parameters, and the task module's under "conditioner"."""
 
     def __init__(self, config: NetworksConfig, games: int) -> None:
         dtype: Any = devices.compute_dtype(config.precision)
-        codes = config.tokenizer.codes
+        codes, flash = config.tokenizer.codes, config.attention_kernel() == "cudnn"
         self.config = config
         self.tokenizer = Tokenizer(config.tokenizer, dtype)
         self.conditioner = Conditioner(config.conditioner, games, codes, config.model.width)
-        self.world_model = WorldModel(config.model, codes, config.conditioner.film_actions, dtype)
-        self.policy = Policy(config.policy, codes, dtype)
+        self.world_model = WorldModel(config.model, codes, config.conditioner.film_actions, dtype, flash)
+        self.policy = Policy(config.policy, codes, dtype, flash)
         self.lead_in = config.conditioner.history - 1  # frames before a window that only `film` reads
 
     def tokenize(self, tokenizer: Tree, frames: Array) -> Array:

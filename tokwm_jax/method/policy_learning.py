@@ -108,7 +108,7 @@ class PolicyLearner:
         self.lora_alpha, self.legal = lora_alpha, legal
         groups = {"trunk": (config.rate, config.weight_decay), "heads": (config.rate, 0.0)}
         self.optimiser = optim.GroupedAdamW(groups, config.clip)
-        self.update = devices.parallel(self._update)
+        self.update = devices.parallel(self.step)
 
     def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> tuple[Places, Windows]:
         """Start states with their real context, balanced over `games`."""
@@ -130,7 +130,7 @@ class PolicyLearner:
         decision, _ = self.networks.decide(policy, tokens[:, lead_in:], first[:, lead_in:], film, legal)
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
-    def _update(
+    def step(
         self, start: Tree, state: PolicyState, frozen: Tree, plastic: Tree, progress: Array, key: Key
     ) -> tuple[PolicyState, Metrics, Array]:
         """Also returns the critic's sigma at each start state, its new priority."""

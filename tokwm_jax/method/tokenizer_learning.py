@@ -69,7 +69,7 @@ class TokenizerLearner:
         codebook = (config.codebook_rate if config.codebook == "gradient" else 0.0, 0.0)
         groups = {"encoder": coder, "decoder": coder, "codebook": codebook}
         self.optimiser = optim.GroupedAdamW(groups, None, betas=(0.9, 0.999))
-        self.update = devices.parallel(self._update)
+        self.update = devices.parallel(self.step)
 
     def init(self, key: Key) -> TokenizerState:
         params, codes = self.networks.init_tokenizer(key), self.networks.config.tokenizer.codes
@@ -89,7 +89,7 @@ class TokenizerLearner:
             value += jnp.square(jax.lax.stop_gradient(vectors) - codes).mean()
         return value, ({"pixel_loss": squared.mean(), "commitment_loss": commitment}, (vectors, tokens))
 
-    def _update(
+    def step(
         self, batch: tuple[Array, Array], state: TokenizerState, key: Key
     ) -> tuple[TokenizerState, Metrics]:
         """The batch is frames, and the frames just before them."""

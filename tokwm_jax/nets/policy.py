@@ -13,7 +13,7 @@ from tokwm_jax.core import rl
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.conditioner import Film
-from tokwm_jax.nets.layers import embed, embedding_init
+from tokwm_jax.nets.layers import Dense, embed, embedding_init
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 TEMPERATURE_RANGE = (0.5, 4.0)
@@ -50,6 +50,7 @@ class Trunk(nn.Module):
     config: PolicyConfig
     codes: int
     dtype: Any
+    flash: bool
 
     @nn.compact
     def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
@@ -59,17 +60,23 @@ class Trunk(nn.Module):
 
         x = rearrange(x, "b t k d -> (b t) 1 k d")
         encoder = Transformer(
-            config.frame_layers, config.heads, config.hidden, 1, dtype=self.dtype, name="frame"
+            config.frame_layers,
+            config.heads,
+            config.hidden,
+            1,
+            dtype=self.dtype,
+            flash=self.flash,
+            name="frame",
         )
         x = encoder(x, jnp.ones(x.shape[:2], bool))[0][:, 0]
         if config.pooling == "attention":
             query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
             x = nn.MultiHeadAttention(config.heads, dtype=self.dtype, name="pool")(query, x)
         else:
-            x = nn.Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
+            x = Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
             # Most of the input is constant background, which would soon push the units out of range.
             x = nn.gelu(nn.LayerNorm(dtype=self.dtype, name="read_norm")(x))
-            x = nn.Dense(width, dtype=self.dtype, name="pool")(x)
+            x = Dense(width, dtype=self.dtype, name="pool")(x)
 
         x = rearrange(x.astype(jnp.float32), "(b t) 1 d -> b t 1 d", b=len(tokens))
         temporal = Transformer(
@@ -78,6 +85,7 @@ class Trunk(nn.Module):
             config.hidden,
             config.window,
             dtype=self.dtype,
+            flash=self.flash,
             name="temporal",
         )
         x, cache = temporal(x, first, cache)
@@ -88,9 +96,9 @@ class Heads(nn.Module):
     @nn.compact
     def __call__(self, x: Array, legal: Array) -> Decision:
         near_zero = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
-        logits = nn.Dense(NUM_ACTIONS, kernel_init=near_zero, name="actor")(x)
+        logits = Dense(NUM_ACTIONS, kernel_init=near_zero, name="actor")(x)
         logits /= temperature(self.param("log_temperature", nn.initializers.zeros, ()))  # Eq. 4
-        critic = nn.Dense(2, kernel_init=near_zero, name="critic")(x)
+        critic = Dense(2, kernel_init=near_zero, name="critic")(x)
         log_variance = jnp.clip(critic[..., 1], *LOG_VARIANCE_RANGE)
         return Decision(rl.masked_log_probs(logits, legal[:, None]), critic[..., 0], log_variance)
 
@@ -99,11 +107,14 @@ class Policy(nn.Module):
     config: PolicyConfig
     codes: int
     dtype: Any = jnp.float32
+    flash: bool = False
 
     @nn.compact
     def __call__(
         self, tokens: Array, first: Array, film: Film, legal: Array, cache: Cache | None = None
     ) -> tuple[Decision, Cache]:
         """Tokens are [B, T, K] and `legal` is [B, A]."""
-        x, cache = Trunk(self.config, self.codes, self.dtype, name="trunk")(tokens, first, film, cache)
+        x, cache = Trunk(self.config, self.codes, self.dtype, self.flash, name="trunk")(
+            tokens, first, film, cache
+        )
         return Heads(name="heads")(x, legal), cache

@@ -10,7 +10,7 @@ from einops import rearrange
 from jax import Array
 
 from tokwm_jax.core.settings import chosen, stated
-from tokwm_jax.nets.layers import embedding_init
+from tokwm_jax.nets.layers import Dense, embedding_init
 
 GRID, PATCH = 4, 5
 TOKENS = GRID * GRID
@@ -61,10 +61,10 @@ class Encoder(nn.Module):
         x = 4 * to_unit(frames) - 1  # about zero mean and unit variance: Atari is mostly dark
         for channels in (self.config.channels // 2, self.config.channels):
             x = rearrange(x, "b (h i) (w j) c -> b h w (i j c)", i=2, j=2)
-            x = nn.gelu(nn.Dense(channels, dtype=self.dtype)(x))
+            x = nn.gelu(Dense(channels, dtype=self.dtype)(x))
         x = Residual(self.config.blocks, self.dtype)(x)[:, :-1, :-1]
         x = rearrange(x, "b (h i) (w j) c -> b (h w) (i j c)", i=PATCH, j=PATCH)
-        return nn.Dense(self.config.width, dtype=self.dtype)(x).astype(jnp.float32)
+        return Dense(self.config.width, dtype=self.dtype)(x).astype(jnp.float32)
 
 
 class Decoder(nn.Module):
@@ -76,15 +76,15 @@ class Decoder(nn.Module):
         width, channels = self.config.width, self.config.channels
         if self.config.decoder_context:
             # With the background coming from here, codes are free to describe what moves.
-            frame = nn.Dense(4 * width, dtype=self.dtype)(rearrange(x, "b k d -> b 1 (k d)"))
+            frame = Dense(4 * width, dtype=self.dtype)(rearrange(x, "b k d -> b 1 (k d)"))
             position = self.param("position", nn.initializers.normal(1.0), (TOKENS, 4 * width))
-            x = nn.gelu(nn.Dense(4 * width, dtype=self.dtype)(x) + frame + position)
-        x = nn.Dense(PATCH * PATCH * channels, dtype=self.dtype)(x)
+            x = nn.gelu(Dense(4 * width, dtype=self.dtype)(x) + frame + position)
+        x = Dense(PATCH * PATCH * channels, dtype=self.dtype)(x)
         x = rearrange(x, "b (h w) (i j c) -> b (h i) (w j) c", h=GRID, i=PATCH, j=PATCH)
         x = jnp.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)], mode="edge")
         x = Residual(self.config.blocks, self.dtype)(x)
         for outputs in (channels // 2, 3):
-            x = nn.Dense(4 * outputs, dtype=self.dtype)(nn.gelu(x))
+            x = Dense(4 * outputs, dtype=self.dtype)(nn.gelu(x))
             x = rearrange(x, "b h w (i j c) -> b (h i) (w j) c", i=2, j=2)
         return x.astype(jnp.float32)
 

@@ -11,7 +11,7 @@ from jax import Array
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.conditioner import Film
-from tokwm_jax.nets.layers import Mlp, embed, embedding_init
+from tokwm_jax.nets.layers import Dense, Mlp, embed, embedding_init
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 
@@ -40,6 +40,7 @@ class Trunk(nn.Module):
     codes: int
     film_actions: bool
     dtype: Any
+    flash: bool
 
     @nn.compact
     def __call__(
@@ -61,6 +62,7 @@ class Trunk(nn.Module):
             config.window,
             config.dropout,
             self.dtype,
+            self.flash,
             name="stack",
         )
         return transformer(x, first, cache, train)
@@ -73,6 +75,7 @@ class WorldModel(nn.Module):
     codes: int
     film_actions: bool = True
     dtype: Any = jnp.float32
+    flash: bool = False
 
     @nn.compact
     def __call__(
@@ -84,7 +87,7 @@ class WorldModel(nn.Module):
         cache: Cache | None = None,
         train: bool = False,
     ) -> tuple[Prediction, Cache]:
-        trunk = Trunk(self.config, self.codes, self.film_actions, self.dtype, name="trunk")
+        trunk = Trunk(self.config, self.codes, self.film_actions, self.dtype, self.flash, name="trunk")
         x, cache = trunk(tokens, actions, first, film, cache, train)
         frame, action = x[:, :, :-1], x[:, :, -1]
 
@@ -102,8 +105,8 @@ class TokenHead(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, tokens: Array) -> Array:
-        logits = nn.Dense(self.codes, dtype=self.dtype, name="logits")(x).astype(jnp.float32)
+        logits = Dense(self.codes, dtype=self.dtype, name="logits")(x).astype(jnp.float32)
         if self.copy_logit:
-            stay = nn.Dense(1, dtype=self.dtype, bias_init=nn.initializers.constant(4.0), name="stay")(x)
+            stay = Dense(1, dtype=self.dtype, bias_init=nn.initializers.constant(4.0), name="stay")(x)
             logits += stay * jax.nn.one_hot(tokens, self.codes)
         return logits

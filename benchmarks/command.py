@@ -1,0 +1,91 @@
+"""What the benchmark commands share: their options, the set-up that they state, and their output."""
+
+import argparse
+import json
+import os
+import platform
+import sys
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Any
+
+import jax
+
+from tokwm_jax.cli.config import Config, resolve
+from tokwm_jax.cli.main import Parser, split_overrides
+from tokwm_jax.core import devices, files
+from tokwm_jax.core.errors import InputError
+
+Result = dict[str, Any]
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def parser(name: str, description: str | None) -> Parser:
+    epilog = "Change any setting with --config.KEY=VALUE. Use an idle machine."
+    made = Parser(f"python -m benchmarks.{name}", description=description, epilog=epilog, allow_abbrev=False)
+    made.add_argument("--config", required=True, help="a preset or a Python file")
+    made.add_argument("--rounds", type=positive, default=5, help="turns that each timing gets (default 5)")
+    made.add_argument("--json", action="store_true", help="print the figures as JSON")
+    return made
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _setup(config: Config) -> Result:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "cores": cores,
+        "dtype": devices.compute_dtype(config.precision).name,
+        "attention": config.attention_kernel(),
+        "context": config.model.window,
+        "horizon": config.imagine.horizon,
+        "python": platform.python_version(),
+        "jax": metadata.version("jax"),
+    }
+
+
+def ranged(figure: Mapping[str, float], form: str = ",.1f") -> str:
+    return f"{figure['median']:{form}} ({figure['least']:{form}} to {figure['most']:{form}})"
+
+
+def table(rows: Mapping[str, Result]) -> str:
+    """Of what `timing.figures` gives."""
+    cells = [["median (least to most)", "batch", "ms", "items/s", "of the matmul rate", "peak MB"]]
+    for name, row in rows.items():
+        timed = ranged(row["ms"]), f"{row['per_s']['median']:,.2f}", ranged(row["matmul_fraction"], ".0%")
+        cells.append([name, str(row["batch"]), *timed, f"{row['peak_mb']:,}" if "peak_mb" in row else ""])
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells
+    )
+
+
+def main(
+    options: Parser,
+    measure: Callable[[Config, argparse.Namespace], Result],
+    describe: Callable[[Result], str],
+) -> None:
+    try:
+        rest, overrides = split_overrides(sys.argv[1:])
+        given = options.parse_args(rest)
+        config = resolve(given.config, overrides)
+        devices.select(config.platform)
+        devices.cache_compilations()
+        setup = {"config": given.config, **overrides, **_setup(config), "rounds": given.rounds}
+        result = measure(config, given)
+    except InputError as error:
+        note(f"error: {error}")
+        sys.exit(2)
+    if given.json:
+        print(json.dumps({"format": files.FORMAT, "setup": setup, **result}))
+    else:
+        print(", ".join(f"{name} {value}" for name, value in setup.items()), describe(result), sep="\n\n")

@@ -1,0 +1,107 @@
+"""What a CPU can check of the GPU and TPU paths. With a GPU, `JAX_PLATFORMS=cuda` runs the real kernel."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
+from jax.flatten_util import ravel_pytree
+from numpy.testing import assert_allclose
+
+from benchmarks.training import STEPS
+from benchmarks.workloads import Workloads, random_weights
+from tests.helpers import KEY, tiny
+from tokwm_jax.cli.config import resolve
+from tokwm_jax.core import devices
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.nets.transformer import Transformer
+
+
+def outputs_and_gradients(flash, dtype, steps, slots, window, heads=2, width=32):
+    """Of a sequence with episode starts in it, and of one more step against its cache."""
+    stack = Transformer(2, heads, 64, window, dtype=dtype, flash=flash)
+    rng = np.random.default_rng(0)
+    x, direction = rng.standard_normal((2, 4, steps + 1, slots, width), np.float32)
+    first = rng.random((4, steps + 1)) < 0.25
+    params = random_weights(jax.eval_shape(stack.init, KEY, x, first))
+
+    def loss(params):
+        y, cache = stack.apply(params, x[:, :-1], first[:, :-1])
+        return (y * direction[:, :-1]).sum(), (y, cache)
+
+    gradients, (y, cache) = jax.jit(jax.grad(loss, has_aux=True))(params)
+    stepped, _ = jax.jit(stack.apply)(params, x[:, -1:], first[:, -1:], cache)
+    return [np.asarray(part, np.float32) for part in (y, stepped, ravel_pytree(gradients)[0])]
+
+
+SHAPES = pytest.mark.parametrize("steps, slots, window", [(8, 17, 8), (3, 17, 3), (23, 1, 8), (1, 16, 1)])
+
+
+@SHAPES
+def test_flash_padding_changes_nothing(steps, slots, window, monkeypatch):
+    """JAX's own attention stands in for the kernel."""
+    attend, lengths = jax.nn.dot_product_attention, []
+
+    def stand_in(query, key, value, mask, implementation):
+        lengths.append(query.shape[1])
+        assert mask.shape == (len(query), 1, query.shape[1], key.shape[1])
+        return attend(query, key, value, mask=mask)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    with jax.default_matmul_precision("highest"):
+        found, expected = (outputs_and_gradients(x, jnp.float32, steps, slots, window) for x in (True, False))
+    assert steps * slots + steps * slots % 2 in lengths
+    for one, other in zip(found, expected, strict=True):
+        assert_allclose(one, other, atol=1e-4 * np.abs(other).max())
+
+
+@SHAPES
+@pytest.mark.skipif(not devices.has_flash_attention(), reason="needs a GPU that cuDNN's attention runs on")
+def test_the_cudnn_kernel_agrees_with_float32(steps, slots, window):
+    found = outputs_and_gradients(True, jnp.bfloat16, steps, slots, window, heads=8, width=512)
+    with jax.default_matmul_precision("highest"):
+        expected = outputs_and_gradients(False, jnp.float32, steps, slots, window, heads=8, width=512)
+    errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
+    print("outputs, next step, gradients:", errors)
+    assert max(errors) < 0.03
+
+
+@pytest.mark.parametrize(
+    "backend, capable, changes, dtype, kernel",
+    [
+        ("cpu", False, {}, "float32", "xla"),
+        ("tpu", False, {}, "bfloat16", "xla"),
+        ("gpu", False, {}, "bfloat16", "xla"),
+        ("gpu", True, {}, "bfloat16", "cudnn"),
+        ("gpu", True, {"attention": "xla"}, "bfloat16", "xla"),
+        ("gpu", True, {"precision": "float32"}, "float32", "xla"),
+        ("gpu", True, {"policy.heads": 4}, "bfloat16", "xla"),  # heads of size 4
+        ("gpu", True, {"model.width": 512}, "bfloat16", "xla"),  # and of size 256
+    ],
+)
+def test_type_and_kernel_follow_the_device(backend, capable, changes, dtype, kernel, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(devices, "has_flash_attention", lambda: capable)
+    config = tiny(**changes)
+    assert (devices.compute_dtype(config.precision).name, config.attention_kernel()) == (dtype, kernel)
+
+
+def test_cudnn_is_refused_by_name_where_it_cannot_run(monkeypatch):
+    monkeypatch.setattr(devices, "has_flash_attention", lambda: False)
+    with pytest.raises(InputError, match=r"needs an NVIDIA GPU.* and precision=bfloat16;"):
+        tiny(attention="cudnn", precision="float32").attention_kernel()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform, kernel", [("cuda", "cudnn"), ("cuda", "xla"), ("tpu", "xla")])
+def test_every_paper_step_lowers(platform, kernel, monkeypatch):
+    """For cuDNN this runs JAX's checks of its shape rules, as on an Ampere GPU."""
+    monkeypatch.setattr(devices, "has_flash_attention", lambda: True)
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: float(least) <= 8)
+    workloads = Workloads(resolve("paper", {"precision": "bfloat16", "attention": kernel}))
+    for name in STEPS:
+        step = getattr(workloads, name)()
+        text = step.jitted().trace(*step.arguments).lower(lowering_platforms=(platform,)).as_text()
+        assert "bf16" in text
+        assert ("cudnn$fmha" in text) == (kernel == "cudnn" and not name.startswith("tokeniz")), name

@@ -1,0 +1,35 @@
+"""Masked attention in two forms that give the same result: plain products, and cuDNN's flash kernel.
+
+Queries, keys and values are [B, heads, length, head size], `mask` is [B, 1, query length, key length], and
+the result is [B, query length, heads, head size].
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jax import Array
+
+
+def plain(query: Array, key: Array, value: Array, mask: Array) -> Array:
+    # Keys on the left: a CPU would otherwise transpose the whole cache at each step.
+    scores = key @ query.mT
+    scores = jnp.where(mask.mT, scores.astype(jnp.float32) / math.sqrt(query.shape[-1]), -1e9).mT
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    result = weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)
+    return rearrange(result.astype(value.dtype), "b h n d -> b n h d")
+
+
+def flash_accepts(head_size: int) -> bool:
+    return head_size % 8 == 0 and head_size <= 128
+
+
+def flash(query: Array, key: Array, value: Array, mask: Array) -> Array:
+    query, key, value = (rearrange(x, "b h n d -> b n h d") for x in (query, key, value))
+    length = query.shape[1]
+    # cuDNN differentiates even lengths only. A step against a cache is never differentiated.
+    if length == key.shape[1] and length % 2:
+        query, key, value = (jnp.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)]) for x in (query, key, value))
+        mask = jnp.pad(mask, [(0, 0), (0, 0), (0, 1), (0, 1)]).at[..., -1, -1].set(True)
+    return jax.nn.dot_product_attention(query, key, value, mask=mask, implementation="cudnn")[:, :length]
