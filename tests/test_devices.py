@@ -8,11 +8,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import KEY, make_agent, python, random_windows, tiny
-from tokwm_jax.core import checkpoint, devices
+from tokwm_jax.core import checkpoint, devices, hosts
 from tokwm_jax.envs import games
 from tokwm_jax.method.model_learning import ModelState
 from tokwm_jax.method.policy_learning import PolicyState
 from tokwm_jax.method.tokenizer_learning import TokenizerLearner
+
+
+def own(batch):
+    return jax.tree.map(hosts.own_rows, batch)
 
 
 def updates():
@@ -21,9 +25,11 @@ def updates():
     agent = make_agent(config, [games.load(name) for name in config.games])
     params, optimisers = devices.replicate(agent.init(KEY)[:2])
     model = ModelState(params.plastic, optimisers.model, params.scale)
-    model, model_metrics = agent.model_learner.update(random_windows(8, 5, 32), model, params.frozen, KEY)
+    model, model_metrics = agent.model_learner.update(
+        own(random_windows(8, 5, 32)), model, params.frozen, KEY
+    )
     policy, policy_metrics, sigma = agent.policy_learner.update(
-        random_windows(8, 4, 32),
+        own(random_windows(8, 4, 32)),
         PolicyState(params.policy, optimisers.policy),
         params.frozen,
         params.plastic,
@@ -33,7 +39,7 @@ def updates():
     learner = TokenizerLearner(agent.networks, config.pretrain.tokenizer)
     frames = np.random.default_rng(0).integers(256, size=(8, 84, 84, 3), dtype=np.uint8)
     coder, coder_metrics = learner.update(
-        (frames, frames), devices.replicate(jax.jit(learner.init)(KEY)), KEY
+        own((frames, frames)), devices.replicate(jax.jit(learner.init)(KEY)), KEY
     )
     return checkpoint.named_arrays(
         {
@@ -54,5 +60,7 @@ def test_four_devices_give_the_update_of_one(tmp_path):
 
 
 if __name__ == "__main__":
-    np.savez(sys.argv[1], **updates())
-    print(jax.device_count())
+    address = (2, int(sys.argv[5]), sys.argv[3]) if "--host" in sys.argv else (1, None, None)
+    with hosts.connected(*address):
+        np.savez(sys.argv[1], **updates())
+        print(jax.device_count())

@@ -55,9 +55,8 @@ def resolve(source: str, overrides: Mapping[str, Any] | None = None) -> Config:
         raise InputError("games is empty; name at least one")
     config.check_protocol()
     config.check_networks()
-    settings.require_multiple(
-        "pretrain.steps_per_game", config.pretrain.steps_per_game, "pretrain.envs", config.pretrain.envs
-    )
+    collectors = "pretrain.envs" + " x hosts" * (config.hosts > 1), config.pretrain.envs * config.hosts
+    settings.require_multiple("pretrain.steps_per_game", config.pretrain.steps_per_game, *collectors)
     if config.replay_capacity < config.env.count * config.env.unroll:
         raise InputError(
             f"replay_capacity ({config.replay_capacity}) must hold one rollout, "

@@ -45,6 +45,8 @@ def build_parser() -> Parser:
         command.add_argument(
             "--dry-run", action="store_true", help="print sizes, steps, memory and disk, then stop"
         )
+        command.add_argument("--coordinator", metavar="ADDRESS:PORT", help="with several hosts: host 0's")
+        command.add_argument("--host", type=int, help="with several hosts: this one's number, from 0")
         if name == "continual":
             command.add_argument("--pretrained", type=_path, help="the --workdir of a finished pretraining")
     purpose = "tables and plots from a run's logs"

@@ -76,13 +76,12 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         disk += 4 * _count(params) * kept + 3 * (4 * (_count(params) + 2 * (plastic + policy)) + store)
 
     values = settings.flatten(dataclasses.asdict(config))
+    count = jax.local_device_count() * config.hosts  # a dry run has not met the other hosts
     for key, (trained, activations) in batches.items():
-        settings.require_multiple(key, values[key], "the number of devices", jax.device_count())
+        settings.require_multiple(key, values[key], "the number of devices", count)
         size = devices.compute_dtype(config.precision).itemsize
         # Weights and two moments, before and after the step, and the gradient.
-        plan.updates[key] = (
-            4 * (_count(params) + 7 * trained) + size * activations * values[key] / jax.device_count()
-        )
+        plan.updates[key] = 4 * (_count(params) + 7 * trained) + size * activations * values[key] / count
     return plan._replace(host=host, disk=disk)
 
 
@@ -138,8 +137,8 @@ def check_fits(plan: Plan, folder: Path) -> None:
             f"the run needs about {_bytes(plan.host)} of memory and {_bytes(host)} is here; "
             "lower replay_capacity, pretrain.steps_per_game or the number of environments"
         )
-    on_cpu = (host - plan.host) / jax.device_count()
-    room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", on_cpu)
+    on_cpu = (host - plan.host) / jax.local_device_count()
+    room = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", on_cpu)
     for key, size in plan.updates.items():
         if size > room:
             raise InputError(

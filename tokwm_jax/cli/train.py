@@ -1,6 +1,7 @@
 """The `pretrain` and `continual` commands."""
 
 import argparse
+import contextlib
 import dataclasses
 import logging
 from pathlib import Path
@@ -12,7 +13,7 @@ from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.cli import plan, report, workdir
 from tokwm_jax.cli.config import Config, resolve
 from tokwm_jax.cli.presets import NOTICES
-from tokwm_jax.core import checkpoint, devices, files, streams
+from tokwm_jax.core import checkpoint, devices, files, hosts, streams
 from tokwm_jax.core.dataset import Dataset
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent
@@ -29,46 +30,49 @@ log = logging.getLogger(__name__)
 
 
 def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    """Checks all that can be checked, and only then starts the work."""
     config = resolve(options.config, overrides)
     folder: Path = options.workdir or Path("runs") / Path(options.config).stem
-    devices.select(config.platform)
-    devices.cache_compilations()
-    kernel = config.attention_kernel()
+    # A dry run meets no other host.
+    address = (1, None, None) if options.dry_run else (config.hosts, options.host, options.coordinator)
+    with hosts.connected(*address):
+        devices.select(config.platform)
+        devices.cache_compilations()
+        _run(config, options, hosts.own_folder(folder))
+
+
+def _run(config: Config, options: argparse.Namespace, folder: Path) -> None:
+    """Checks all that can be checked, and only then starts the work."""
     online = options.command == "continual"
     given: Path | None = options.pretrained if online else None
-    if given and config.agent != "tokwm":
-        raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
-    checkpoint.check_path(folder)
     own = not online or (config.agent == "tokwm" and not given)  # whether this folder has the pretraining
-    pretrains = own and not (folder / "pretrain" / pretrained.FOLDER).exists()
+    with hosts.together():
+        kernel = config.attention_kernel()
+        model = _check_folders(config, folder, online, own, given)
+    hosts.require_same(repr((options.command, config)), "their command or settings")
+    hosts.require_same(repr(model and origin(model)), "their pretrained model")
 
-    if online:
-        workdir.check(folder, dataclasses.asdict(config))
-    if own:
-        workdir.check(folder / "pretrain", pretraining_settings(config))
-    model = pretrained.load(given, config) if given else None
-    if model:
-        workdir.check_pretrained(folder, origin(model))
-    if ((folder / "run.json").exists() if online else not pretrains) and not options.dry_run:
+    pretrains = own and not hosts.gather((folder / "pretrain" / pretrained.FOLDER).exists()).all()
+    finished = hosts.gather((folder / "run.json").exists()).all() if online else not pretrains
+    if finished and not options.dry_run:
         log.info("%s is finished; there is nothing to do", folder)
         return
-    if online and pretrains and (folder / "provenance.json").exists() and not options.dry_run:
-        raise InputError(
-            f"{folder} began with a pretrained model that it does not hold; pass it as --pretrained"
-        )
-
-    needs = plan.make(config, pretrains, online)
     if options.dry_run:
+        needs = plan.make(config, pretrains, online)
         print(plan.describe(needs), flush=True)
         try:
             plan.check_fits(needs, folder)
         except InputError as error:  # only a warning, because this may be a login node
             log.warning("this machine would refuse the run: %s", error)
         return
-    plan.check_fits(needs, folder)
 
-    with workdir.locked(folder):
+    with contextlib.ExitStack() as held:
+        with hosts.together():
+            if online and pretrains and (folder / "provenance.json").exists():
+                raise InputError(
+                    f"{folder} began with a pretrained model that it does not hold; pass it as --pretrained"
+                )
+            plan.check_fits(plan.make(config, pretrains, online), folder)
+            held.enter_context(workdir.locked(folder))
         dtype = devices.compute_dtype(config.precision).name
         hardware = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
         log.info("Running in %s on %s, in %s, with %s attention", folder, hardware, dtype, kernel)
@@ -76,33 +80,51 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
             workdir.claim(folder, dataclasses.asdict(config))
         if pretrains:
             pretrain(config, folder / "pretrain")
+            hosts.wait()
         if online:
             continual(config, folder, pretrained.load(folder, config) if own else model)
+            hosts.wait()
     if options.config in NOTICES:
         log.info(NOTICES[options.config])
+
+
+def _check_folders(
+    config: Config, folder: Path, online: bool, own: bool, given: Path | None
+) -> pretrained.Pretrained | None:
+    """Also loads the pretrained model, if one is given."""
+    if given and config.agent != "tokwm":
+        raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
+    checkpoint.check_path(folder)
+    if online:
+        workdir.check(folder, dataclasses.asdict(config))
+    if own:
+        workdir.check(folder / "pretrain", pretraining_settings(config))
+    model = pretrained.load(given, config) if given else None
+    if model:
+        workdir.check_pretrained(folder, origin(model))
+    return model
 
 
 def pretraining_settings(config: Config) -> dict[str, Any]:
     """The part of a configuration that pretraining depends on."""
     whole = dataclasses.asdict(config)
-    part = {key: whole[key] for key in ("seed", "precision", "tokenizer", "conditioner", "model", "targets")}
+    kept = ("seed", "hosts", "precision", "tokenizer", "conditioner", "model", "targets")
+    part = {key: whole[key] for key in kept}
     part["env"] = {key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps")}
     return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
 
 
 def pretrain(config: Config, folder: Path) -> None:
     workdir.claim(folder, pretraining_settings(config))
-    workdir.record_provenance(folder, config.precision)
+    workdir.record_provenance(folder, config)
     names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
     for index, name in enumerate(names):
         path = folder / "data" / name.replace(":", "_")
         if not path.exists():
-            options = config.env.options(
-                config.pretrain.envs, streams.env_seed(config.seed, "collecting", index)
-            )
-            collect_random(
-                games.load(name), options, steps, path, streams.generator(config.seed, "random play", index)
-            )
+            seed = streams.env_seed(config.seed, hosts.own("collecting"), index)
+            rng = streams.generator(config.seed, hosts.own("random play"), index)
+            options = config.env.options(config.pretrain.envs, seed)
+            collect_random(games.load(name), options, hosts.share(steps), path, rng)
         data.append(Dataset(path))
 
     trainer = Pretrainer(config, data, folder, config.seed, config.save_seconds)
@@ -131,7 +153,8 @@ def continual(config: Config, folder: Path, model: pretrained.Pretrained | None)
         weights = pretrained.for_games(model, config.distinct_games, config.seed)
         steps = config.most_steps_in_a_game
         agent = WorldModelAgent(config, list(played.values()), weights, config.env.count, steps)
-    provenance = workdir.record_provenance(folder, config.precision, origin(model) if model else None)
+    provenance = workdir.record_provenance(folder, config, origin(model) if model else None)
     facts = Driver(config, played, agent, RandomAgent(), folder).run()
-    report.report([folder])
+    if hosts.index() == 0:
+        report.report([folder])
     files.write_json(folder / "run.json", facts | provenance)  # last, because it marks the run as finished

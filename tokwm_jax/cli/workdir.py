@@ -14,8 +14,13 @@ import jax
 import tokwm_jax
 from tokwm_jax.core import devices, files, settings
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.method.networks import NetworksConfig
 
-MAY_CHANGE = ("platform", "save_seconds")  # on a resume: they do not change what is computed
+MAY_CHANGE = (
+    "platform",
+    "attention",
+    "save_seconds",
+)  # on a resume: they change where and how, not what is computed
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "envpool", "ale-py")
 _OUTPUTS = ("evaluations.jsonl", "metrics.jsonl", "run.json", "checkpoints", "data", "pretrained")
 
@@ -74,7 +79,7 @@ def check_pretrained(folder: Path, pretrained: Mapping[str, Any]) -> None:
 
 
 def record_provenance(
-    folder: Path, precision: str, pretrained: Mapping[str, Any] | None = None
+    folder: Path, config: NetworksConfig, pretrained: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Notes the pretrained model, and each distinct set-up that has worked on the folder."""
     if pretrained:
@@ -88,7 +93,8 @@ def record_provenance(
         "libraries": {name: _version(name) for name in LIBRARIES},
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),
-        "precision": devices.compute_dtype(precision).name,
+        "precision": devices.compute_dtype(config.precision).name,
+        "attention": config.attention_kernel(),
     }
     if setup not in record["setups"]:
         record["setups"].append(setup)

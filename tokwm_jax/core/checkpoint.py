@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from tokwm_jax.core import files
+from tokwm_jax.core import files, hosts
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import Tree
 
@@ -44,12 +44,23 @@ def digest(tree: Tree) -> str:
     return result.hexdigest()
 
 
+def _orbax() -> Any:
+    """For this host alone. Left to itself, Orbax waits for all hosts at each save and load."""
+    own = hosts.index()
+    alone = ocp.options.MultiprocessingOptions(own, {own}, f"host{own}")
+    return ocp.Checkpointer(
+        ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
+    )
+
+
 def write(path: Path, tree: Tree, facts: dict[str, Any]) -> None:
     arrays = named_arrays(tree)
     with files.new_folder(path) as folder:
-        if arrays:
+        if hosts.index():  # Orbax writes NumPy arrays on the first host only
+            np.savez(folder / "arrays.npz", allow_pickle=False, **arrays)
+        elif arrays:
             try:
-                with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+                with _orbax() as checkpointer:
                     checkpointer.save(folder.resolve() / "arrays", arrays)
             except ValueError as error:  # how TensorStore reports the operating system's errors
                 full = [code for code in files.DISK_FULL if os.strerror(code) in str(error)]
@@ -86,7 +97,10 @@ def read(path: Path) -> Stored:
     facts = files.read_json(path / "facts.json")
     if list(hashes) == ["facts.json"]:  # Orbax cannot store an empty tree
         return Stored({}, facts)
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    if "arrays.npz" in hashes:
+        with np.load(path / "arrays.npz") as arrays:
+            return Stored(dict(arrays), facts)
+    with _orbax() as checkpointer:
         return Stored(checkpointer.restore(path.resolve() / "arrays"), facts)
 
 
@@ -121,11 +135,28 @@ class Checkpoints:
     def save(self, tree: Tree, facts: dict[str, Any]) -> None:
         earlier = self._numbered()
         write(self.folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06d}", tree, facts)
+        hosts.wait()  # no host drops a checkpoint that another may need
         for path in earlier[:-1]:
             files.remove_folder(path)
 
     def latest(self) -> Stored | None:
-        """The newest checkpoint that is whole, or None before the first save."""
+        """The newest checkpoint that is whole on every host, or None before the first save."""
+        with hosts.together():
+            stored = self._newest_whole()
+        numbered = self._numbered()
+        newest = hosts.gather(int(numbered[-1].name) if numbered else 0)
+        if newest.max() > newest.min() + 1:
+            raise RunError(
+                f"host {newest.argmin()} has lost checkpoints: its newest is number {newest.min()}, and "
+                f"host {newest.argmax()}'s is {newest.max()}; restore its folder, or start a new run"
+            )
+        with hosts.together():
+            if newest[hosts.index()] > newest.min():  # another host did not finish that save
+                stored = read(self.folder / f"{newest.min():06d}") if newest.min() else None
+                files.remove_folder(numbered[-1])
+        return stored
+
+    def _newest_whole(self) -> Stored | None:
         damaged: list[Path] = []
         for path in reversed(self._numbered()):
             try:

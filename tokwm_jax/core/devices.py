@@ -59,7 +59,7 @@ def has_flash_attention() -> bool:
 
 def replicate(tree: Tree) -> Tree:
     """Places state as `parallel` returns it. Without this, a step would compile twice."""
-    mesh = jax.sharding.Mesh(np.array(jax.devices()), (AXIS,))
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
     return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
 
@@ -74,7 +74,7 @@ def on_first_device(tree: Tree) -> Tree:
 
 
 def parallel(step: Callable[..., Tree]) -> Callable[..., Tree]:
-    """Compiles `step(batch, *shared)` to run on all devices, each with its part of a host batch.
+    """Compiles `step(batch, *shared)` to run on all devices, each with its part of its host's batch.
 
     The result must be the same on every device.
     """
@@ -83,7 +83,7 @@ def parallel(step: Callable[..., Tree]) -> Callable[..., Tree]:
     )
 
     def call(batch: Tree, *shared: Tree) -> Tree:
-        parts = jax.tree.map(lambda leaf: leaf.reshape(jax.device_count(), -1, *leaf.shape[1:]), batch)
+        parts = jax.tree.map(lambda leaf: leaf.reshape(jax.local_device_count(), -1, *leaf.shape[1:]), batch)
         return mapped(parts, shared)
 
     return call

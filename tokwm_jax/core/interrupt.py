@@ -4,12 +4,14 @@ import contextlib
 import logging
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
+from typing import Any
 
 log = logging.getLogger(__name__)
 
 _received: list[int] = []  # signals are process-wide, and so is this
+_agree: list[Callable[..., Iterable[int]]] = []  # how hosts agree, while there are several
 
 
 class Interrupted(Exception):
@@ -29,19 +31,45 @@ def deferred_signals() -> Iterator[None]:
             raise KeyboardInterrupt
         _received.append(number)
 
+    try:
+        with _handled_by(note):
+            yield
+    finally:
+        _received.clear()
+
+
+def immediate_signals() -> contextlib.AbstractContextManager[None]:
+    """Lets those signals end the process, for a wait that Python cannot break into."""
+    return _handled_by(signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Any) -> Iterator[None]:
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
-    earlier = {number: signal.signal(number, note) for number in numbers}
+    earlier = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        _received.clear()
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+        for number, restored in earlier.items():
+            signal.signal(number, restored)
+
+
+@contextlib.contextmanager
+def agreed(largest: Callable[..., Iterable[int]]) -> Iterator[None]:
+    """Several hosts must stop and save at the same step, so they do so at safe points only.
+
+    `largest` takes this host's numbers, and gives the largest of each over all hosts.
+    """
+    _agree.append(largest)
+    try:
+        yield
+    finally:
+        _agree.clear()
 
 
 def check() -> None:
     """Raises `Interrupted` if a signal has come. Call it wherever dropping the work in hand is safe."""
-    if _received:
+    if _received and not _agree:
         raise Interrupted(_received[0])
 
 
@@ -56,8 +84,11 @@ def saving(save: Callable[[], None], seconds: float) -> Iterator[Callable[[], No
 
     def safe_point() -> None:
         nonlocal due
-        check()
-        if time.monotonic() >= due:
+        own = _received[0] if _received else 0, int(time.monotonic() >= due)
+        number, late = _agree[0](*own) if _agree else own
+        if number:
+            raise Interrupted(int(number))
+        if late:
             save()
             due = time.monotonic() + seconds
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import replay, reward_scale, rl, streams
+from tokwm_jax.core import hosts, replay, reward_scale, rl, streams
 from tokwm_jax.core.types import AgentState, Game, Key, Metrics, Rollout, Step, Task, Tree
 from tokwm_jax.method import model_learning
 from tokwm_jax.method.config import MethodConfig
@@ -61,9 +61,14 @@ class WorldModelAgent:
     def __init__(
         self, config: MethodConfig, games: Sequence[Game], weights: Weights, envs: int, steps: int
     ) -> None:
-        """`steps` is the most that any one game will be played, which bounds the replay."""
+        """Over all hosts, `envs` play any one game for at most `steps`, which bounds the replay."""
         self.config, self._weights = config, weights
-        self._replay_shape = (len(games), envs, min(steps, config.replay_capacity) // envs, TOKENS)
+        self._replay_shape = (
+            len(games),
+            hosts.share(envs),
+            min(steps, config.replay_capacity) // envs,
+            TOKENS,
+        )
         self.modes: tuple[str, ...] = (
             ("aware", "agnostic") if config.conditioner.id_dropout < 1 else ("agnostic",)
         )
@@ -120,6 +125,7 @@ class WorldModelAgent:
     ) -> tuple[AgentState, Metrics]:
         params, optimisers, store = state
         config, rng, game = self.config, np.random.default_rng(key), int(task.game)
+        own = hosts.own_generator(rng)
         _, reward, first, last, terminal = (x[:, :-1] for x in rollout.steps)
         rows = replay.Rows(rollout.extras.tokens, rollout.actions, reward, first, last, terminal)
         replay.add(store, game, rows, _priority(rollout.extras.sigma))
@@ -128,17 +134,17 @@ class WorldModelAgent:
 
         model = ModelState(params.plastic, optimisers.model, params.scale)
         for _ in range(config.adapt.updates):
-            batch = self.model_learner.sample(store, games[config.adapt.games], rng)
+            batch = self.model_learner.sample(store, games[config.adapt.games], own)
             model, metrics = self.model_learner.update(batch, model, params.frozen, streams.draw_key(rng))
             logged["model"].append(metrics)
 
         policy = PolicyState(params.policy, optimisers.policy)
         for _ in range(config.imagine.updates):
-            places, batch = self.policy_learner.sample(store, games[config.imagine.games], rng)
+            places, batch = self.policy_learner.sample(store, games[config.imagine.games], own)
             policy, metrics, sigma = self.policy_learner.update(
                 batch, policy, params.frozen, model.plastic, np.float32(progress), streams.draw_key(rng)
             )
-            replay.set_priority(store, places, _priority(sigma))
+            replay.set_priority(store, places, hosts.own_rows(_priority(sigma)))
             logged["policy"].append(metrics)
 
         means = {

@@ -24,7 +24,7 @@ class ModelPretrainingConfig(ModelLearningConfig):
 class PretrainingConfig:
     games: tuple[str, ...] = stated((), "games to pretrain on; empty means the run's own")
     steps_per_game: int = chosen(100_000, "steps of random play in each game", at_least=16)
-    envs: int = chosen(8, "environments that collect them", at_least=2)
+    envs: int = chosen(8, "environments that collect them, on each host", at_least=2)
     validation_share: float = chosen(0.1, "share of steps held out, in whole episodes", above=0, below=1)
     tokenizer: TokenizerLearningConfig = TokenizerLearningConfig()
     model: ModelPretrainingConfig = ModelPretrainingConfig()

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import devices, optim, replay, reward_scale
+from tokwm_jax.core import devices, hosts, optim, replay, reward_scale
 from tokwm_jax.core.replay import Replay, Rows
 from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.settings import chosen, stated
@@ -105,7 +105,7 @@ class ModelLearner:
 
     def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> Windows:
         """Windows of H + 1 rows, balanced over `games`."""
-        ends = replay.uniform_places(store, replay.balanced(games, self.config.batch, rng), rng)
+        ends = replay.uniform_places(store, replay.balanced(games, hosts.share(self.config.batch), rng), rng)
         return gather_windows(self.networks, store, ends, self.networks.config.model.window + 1, rng)
 
     def predict(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import devices, optim, replay, rl
+from tokwm_jax.core import devices, hosts, optim, replay, rl
 from tokwm_jax.core.replay import Places, Replay
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import Key, Metrics, Tree
@@ -112,7 +112,7 @@ class PolicyLearner:
 
     def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> tuple[Places, Windows]:
         """Start states with their real context, balanced over `games`."""
-        game = replay.balanced(games, self.config.batch, rng)
+        game = replay.balanced(games, hosts.share(self.config.batch), rng)
         starts = replay.start_places(store, game, self.config.prioritised, rng)
         return starts, gather_windows(
             self.networks, store, starts, imagination.context_length(self.networks), rng

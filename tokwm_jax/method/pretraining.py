@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from tokwm_jax.core import checkpoint, devices, interrupt, replay, reward_scale, streams
+from tokwm_jax.core import checkpoint, devices, hosts, interrupt, replay, reward_scale, streams
 from tokwm_jax.core.dataset import Dataset
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.logs import MetricsLog
@@ -60,9 +60,10 @@ class Pretrainer:
         learner = TokenizerLearner(self.networks, config)
 
         def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
-            counts = np.bincount(replay.balanced(range(len(self.training)), config.batch, rng))
+            own = hosts.own_generator(rng)
+            counts = np.bincount(replay.balanced(range(len(self.training)), hosts.share(config.batch), own))
             drawn = [
-                (data, rng.choice(rows, count))
+                (data, own.choice(rows, count))
                 for (data, rows), count in zip(self.training, counts, strict=False)
             ]
             frames = earlier = np.concatenate([data.frames(rows) for data, rows in drawn])
@@ -70,7 +71,8 @@ class Pretrainer:
                 earlier = np.concatenate([data.frames(data.earlier(rows)) for data, rows in drawn])
             return learner.update((frames, earlier), state, streams.draw_key(rng))
 
-        updates = math.ceil(config.epochs * sum(len(part.indices) for part in self.training) / config.batch)
+        frames = hosts.gather(sum(len(part.indices) for part in self.training)).sum()
+        updates = math.ceil(config.epochs * frames / config.batch)
         state = jax.jit(learner.init)(streams.key(self.seed, "tokenizer"))
         return self._fit("tokenizer", state, update, updates).params
 
@@ -80,7 +82,8 @@ class Pretrainer:
         games = np.arange(len(self.training))
 
         def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
-            return learner.update(learner.sample(store, games, rng), state, {}, streams.draw_key(rng))
+            batch = learner.sample(store, games, hosts.own_generator(rng))
+            return learner.update(batch, state, {}, streams.draw_key(rng))
 
         model = jax.jit(self.networks.init_model)(streams.key(self.seed, "model"))
         state = ModelState(model, jax.jit(learner.optimiser.init)(model), reward_scale.initial(len(games)))

@@ -10,7 +10,7 @@ CORA_GAMES = ("SpaceInvaders", "Krull", "BeamRider", "Hero", "StarGunner", "MsPa
 
 @dataclasses.dataclass(frozen=True)
 class EnvConfig:
-    count: int = chosen(8, "training environments", at_least=1)
+    count: int = chosen(8, "training environments, over all hosts", at_least=1)
     unroll: int = chosen(4, "steps in each environment between rounds of updates", at_least=2)
     sticky: float = stated(0.25, "chance that Atari repeats the previous action", at_least=0, at_most=1)
     life_loss_ends_episode: bool = chosen(False, "in training and pretraining; evaluation plays whole games")
@@ -41,6 +41,7 @@ class ProtocolConfig:
     steps_per_game: int = chosen(100_000, "online steps in each game, in each cycle", at_least=1)
     cycles: int = chosen(1, "times through the sequence", at_least=1)
     platform: str = chosen("auto", "refuse to run on anything else", choices=("auto", "cpu", "gpu", "tpu"))
+    hosts: int = chosen(1, "machines that share the environments and each batch", at_least=1)
     save_seconds: float = chosen(300.0, "time between checkpoints", at_least=0)
     log_every: int = chosen(1000, "online steps between rows of the training log", at_least=1)
     env: EnvConfig = EnvConfig()
@@ -64,3 +65,4 @@ class ProtocolConfig:
 
     def check_protocol(self) -> None:
         require_multiple("steps_per_game", self.steps_per_game, "env.count", self.env.count)
+        require_multiple("env.count", self.env.count, "hosts", self.hosts)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tokwm_jax.core import checkpoint, devices, files, interrupt, scores, streams
+from tokwm_jax.core import checkpoint, devices, files, hosts, interrupt, scores, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.logs import Journal, MetricsLog
 from tokwm_jax.core.progress import Progress
@@ -50,6 +50,7 @@ class Driver:
         self.checkpoints = checkpoint.Checkpoints(folder / "checkpoints" / "latest")
         self.position = Position(unscored=self._evaluations(first=True))
         self.player: Player | None = None
+        self.envs = hosts.share(config.env.count)
         state = agent.init(streams.key(config.seed, "agent"))
         if stored := self.checkpoints.latest():
             self.position = Position(**stored.facts)
@@ -57,14 +58,13 @@ class Driver:
             log.info("Resuming at step %d of %d", self.position.step, config.total_steps)
             state = checkpoint.fill({"agent": state}, stored.arrays)["agent"]
             if "actions" in stored.arrays:
-                carry = checkpoint.fill({"carry": agent.initial_carry(config.env.count)}, stored.arrays)[
-                    "carry"
-                ]
+                carry = checkpoint.fill({"carry": agent.initial_carry(self.envs)}, stored.arrays)["carry"]
                 self.player = self._new_player(carry, stored.arrays["actions"])
         self.state = AgentState(
             devices.replicate(state.params), devices.replicate(state.training), state.host
         )
-        self.evaluations = self._open_evaluations(folder / "evaluations.jsonl", resumed=stored is not None)
+        with hosts.together():
+            self.evaluations = self._open_evaluations(folder / "evaluations.jsonl", stored is not None)
         self.metrics = MetricsLog(folder, "metrics", self.position.metrics, self.position.step)
 
     def _open_evaluations(self, path: Path, resumed: bool) -> Journal:
@@ -98,6 +98,7 @@ class Driver:
             self._save()
         return {
             "devices": jax.device_count(),
+            "hosts": hosts.count(),
             "weights_sha256": checkpoint.digest(self.state.params),
             "resumed_at": position.resumed_at,
             "online_steps": position.step,
@@ -110,7 +111,7 @@ class Driver:
 
     def _new_player(self, carry: Tree, actions: Tree = ()) -> Player:
         config, step = self.config, self.position.pool_step
-        options = config.env.options(config.env.count, streams.env_seed(config.seed, "training", step))
+        options = config.env.options(self.envs, streams.env_seed(config.seed, hosts.own("training"), step))
         return Player(self.games[config.game_at(step)], options, carry, actions)
 
     def _train(self, name: str) -> None:
@@ -119,11 +120,11 @@ class Driver:
         before, count, task = position.step, config.env.count, self._task(name, known=True)
         if self.player is None:
             position.pool_step = before
-            self.player = self._new_player(self.agent.initial_carry(count))
+            self.player = self._new_player(self.agent.initial_carry(self.envs))
 
         taken = before % config.steps_per_game
         length = min(config.env.unroll, (config.steps_per_game - taken) // count)
-        rng = streams.generator(config.seed, "acting", before)
+        rng = streams.generator(config.seed, hosts.own("acting"), before)
         rollout, returns = self.player.unroll(
             self.agent, devices.first_copy(self.state.params), task, length, rng
         )
@@ -181,20 +182,22 @@ class Driver:
     def _play(self, name: str, mode: str, purpose: str, **arguments: Any) -> Played:
         """Modes share their environments' seeds, which makes their difference less noisy."""
         config = self.config
-        place = (config.seed, purpose, self.position.step, config.distinct_games.index(name))
+        place = (config.seed, hosts.own(purpose), self.position.step, config.distinct_games.index(name))
         episodes, max_steps = config.evaluation.episodes, config.evaluation.max_steps
         env = self.games[name].make(
-            EnvOptions(episodes, streams.env_seed(*place), config.env.sticky, max_steps, False)
+            EnvOptions(hosts.share(episodes), streams.env_seed(*place), config.env.sticky, max_steps, False)
         )
         agent, params = (self.control, {}) if mode == "random" else (self.agent, self.state.params)
         task, rng = self._task(name, known=mode == "aware"), streams.generator(*place, 1)
-        return play_episodes(agent, devices.first_copy(params), env, task, rng, **arguments)
+        played = play_episodes(agent, devices.first_copy(params), env, task, rng, **arguments)
+        returns = hosts.gather(played.returns).ravel()[:episodes].tolist()
+        return played._replace(returns=returns, steps=int(hosts.gather(played.steps).sum()))
 
     def _keep(self, name: str, **facts: float) -> None:
         """Weights for export. No metric depends on them."""
-        checkpoint.write(
-            self.folder / "checkpoints" / name, self.state.params, {"step": self.position.step, **facts}
-        )
+        if hosts.index() == 0:
+            path = self.folder / "checkpoints" / name
+            checkpoint.write(path, self.state.params, {"step": self.position.step, **facts})
 
     def _save(self) -> None:
         self.position.evaluation_rows, self.position.metrics = self.evaluations.rows, self.metrics.state()

@@ -1,0 +1,131 @@
+"""Several hosts, one process each. With one host, everything here is trivial.
+
+Each host has its own environments, replay and folder, and a share of every batch. They meet in the updates
+and in the functions below, which all hosts must call in the same order.
+"""
+
+import atexit
+import contextlib
+import logging
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from tokwm_jax.core import interrupt
+from tokwm_jax.core.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+SILENCE_SECONDS = 60  # after which a host counts as lost
+
+
+def check_address(hosts: int, host: int | None, coordinator: str | None) -> None:
+    if hosts == 1:
+        if host or coordinator:
+            raise InputError("--host and --coordinator are for several hosts; set --config.hosts too")
+        return
+    if host is None or coordinator is None:
+        raise InputError(f"hosts is {hosts}, so each process needs --coordinator ADDRESS:PORT and its --host")
+    if not 0 <= host < hosts:
+        raise InputError(f"--host must be from 0 to {hosts - 1}, got {host}")
+    address, _, port = coordinator.rpartition(":")
+    if not (address and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"--coordinator must be host 0's ADDRESS:PORT, got {coordinator!r}")
+
+
+@contextlib.contextmanager
+def connected(hosts: int, host: int | None, coordinator: str | None) -> Iterator[None]:
+    """Joins the other hosts. Must come before anything that starts JAX."""
+    check_address(hosts, host, coordinator)
+    if hosts == 1:
+        yield
+        return
+    log.info("Host %d of %d is waiting for the others at %s", host, hosts, coordinator)
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from us
+    with interrupt.immediate_signals():  # there is nothing to save yet, and the wait can be long
+        jax.distributed.initialize(
+            coordinator,
+            hosts,
+            host,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator,  # and not every interface
+            heartbeat_timeout_seconds=SILENCE_SECONDS,
+            shutdown_timeout_seconds=SILENCE_SECONDS,
+        )
+    try:
+        with interrupt.agreed(lambda *numbers: gather(numbers).max(0)):
+            yield
+    except (InputError, RunError, interrupt.Interrupted):
+        raise  # the others are stopping too
+    except Exception as error:
+        # At exit JAX would wait for the others, who are gone or waiting for us, and then abort.
+        atexit.register(os._exit, 1)
+        if "Gloo" in str(error) or "NCCL" in str(error):
+            raise RunError(
+                f"lost touch with another host; start all of them again to continue ({str(error)[:200]})"
+            ) from error
+        raise
+
+
+def count() -> int:
+    return jax.process_count()
+
+
+def index() -> int:
+    return jax.process_index()
+
+
+def share(total: int) -> int:
+    """This host's number of a batch's items, or of the environments."""
+    return -(-total // count())
+
+
+def own_rows(whole: np.ndarray) -> np.ndarray:
+    return np.split(whole, count())[index()]
+
+
+def own_folder(folder: Path) -> Path:
+    return folder / "hosts" / str(index()) if index() else folder
+
+
+def own(purpose: str) -> str:
+    """A random stream's purpose, made this host's own."""
+    return f"{purpose} on host {index()}" if index() else purpose
+
+
+def own_generator(shared: np.random.Generator) -> np.random.Generator:
+    """For drawing this host's data. `shared` stays the same on all hosts, as an update's key must."""
+    return shared.spawn(count())[index()] if count() > 1 else shared
+
+
+def gather(numbers: Any) -> np.ndarray:
+    """[hosts, ...]. It also waits for the others. Between hosts, numbers have 32 bits."""
+    return np.asarray(multihost_utils.process_allgather(np.asarray(numbers)) if count() > 1 else [numbers])
+
+
+def wait() -> None:
+    gather(0)
+
+
+def require_same(text: str, what: str) -> None:
+    hashes = gather(np.uint32(zlib.crc32(text.encode())))
+    if different := np.flatnonzero(hashes != hashes[0]).tolist():
+        raise InputError(f"host {different[0]} and host 0 differ in {what}")
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """A refusal on one host becomes one on all, so that none waits for it. The body must not meet them."""
+    try:
+        yield
+    except (InputError, RunError, OSError):
+        gather(True)
+        raise
+    if refused := np.flatnonzero(gather(False)).tolist():
+        raise InputError(f"host {refused[0]} cannot go on; its output says why")
