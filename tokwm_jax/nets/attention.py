@@ -13,9 +13,12 @@ from jax import Array
 
 
 def plain(query: Array, key: Array, value: Array, mask: Array) -> Array:
-    # Keys on the left: a CPU would otherwise transpose the whole cache at each step.
-    scores = key @ query.mT
-    scores = jnp.where(mask.mT, scores.astype(jnp.float32) / math.sqrt(query.shape[-1]), -1e9).mT
+    def masked(scores: Array, mask: Array) -> Array:
+        return jnp.where(mask, scores.astype(jnp.float32) / math.sqrt(query.shape[-1]), -1e9)
+
+    # A CPU copies the right-hand side to transpose it, so a long cache goes on the left.
+    long_cache = key.shape[2] > 4 * query.shape[2]
+    scores = masked(key @ query.mT, mask.mT).mT if long_cache else masked(query @ key.mT, mask)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     result = weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)
     return rearrange(result.astype(value.dtype), "b h n d -> b n h d")
