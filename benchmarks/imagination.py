@@ -19,7 +19,8 @@ RIVALS = {"speedup_vs_torch": "PyTorch one pass", "speedup_vs_token_by_token": "
 def measure(config: Config, options: argparse.Namespace) -> Result:
     workloads, dtype = Workloads(config), devices.compute_dtype(config.precision)
     step, work = workloads.model_alone(options.batch), workloads.work("model_alone", options.batch)
-    runs, checked = {}, {}
+    runs: Result = {}
+    checked: Result = {}
     if not options.no_torch and jax.default_backend() != "tpu" and importlib.util.find_spec("torch"):
         from benchmarks import torch_rivals
 
@@ -39,7 +40,9 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
         if forms := [seconds[name] for name in runs if name.startswith(rival)]:
             result[key] = timing.spread(min(forms, key=np.median) / seconds[OURS])["median"]
 
-    full, work = workloads.with_policy(step.batch), workloads.work("with_policy", step.batch)
+    # The same limit: the product that fills the cache is larger, but a CPU is slower on it.
+    full = workloads.with_policy(step.batch)
+    work = workloads.work("with_policy", step.batch)._replace(largest=work.largest)
     rows["with the policy"] = timing.measure(full.compile(), step.batch, work, dtype, options.rounds)
     return result | checked | {"rows": rows}
 

@@ -111,7 +111,7 @@ def logit_error(workloads: Workloads, arguments: Tree) -> float:
 
     @jax.jit
     def logits(model: Tree, world: Tree, actions: Tree) -> Tree:
-        film = networks.film(model, *world.history, world.game, world.known)
+        film = networks.film(model, world.history.tokens, world.history.first, world.game, world.known)
         tokens, first = world.history.present
         return networks.predict(model, tokens, actions, first, film, world.cache)[0].token_logits[:, 0]
 

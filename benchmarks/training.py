@@ -91,7 +91,8 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
             result[name] = iteration(workloads, 10 * options.rounds)
         else:
             step, work = getattr(workloads, name)(), workloads.work(name)
-            work = work._replace(flops=work.flops // jax.device_count() ** step.parallel)  # one device's
+            if step.parallel:  # the limit is one device's
+                work = work._replace(flops=work.flops // jax.device_count())
             result["rows"][name] = timing.measure(step.compile(), step.batch, work, dtype, options.rounds)
     return result
 

@@ -4,8 +4,6 @@ Queries, keys and values are [B, heads, length, head size], `mask` is [B, 1, que
 the result is [B, query length, heads, head size].
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
 from einops import rearrange
@@ -13,12 +11,9 @@ from jax import Array
 
 
 def plain(query: Array, key: Array, value: Array, mask: Array) -> Array:
-    def masked(scores: Array, mask: Array) -> Array:
-        return jnp.where(mask, scores.astype(jnp.float32) / math.sqrt(query.shape[-1]), -1e9)
-
-    # A CPU copies the right-hand side to transpose it, so a long cache goes on the left.
-    long_cache = key.shape[2] > 4 * query.shape[2]
-    scores = masked(key @ query.mT, mask.mT).mT if long_cache else masked(query @ key.mT, mask)
+    """An added mask and a division after the product let XLA's CPU backend make this one parallel kernel.
+    With `where` or `softmax` it is three, and the products run on a single core."""
+    scores = (query @ key.mT).astype(jnp.float32) * query.shape[-1] ** -0.5 + jnp.where(mask, 0.0, -1e9)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     result = weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)
     return rearrange(result.astype(value.dtype), "b h n d -> b n h d")

@@ -48,9 +48,11 @@ def rotate(x: Array, time: Array, window: int) -> Array:
     angles = np.arange(2 * window)[:, None] * (np.arange(2 * half) % half % window) * np.pi / window
     cos, sin = (jnp.asarray(f(angles), jnp.float32)[time % (2 * window), None] for f in (np.cos, np.sin))
     # (a, b) to (-b, a). As a product this is several times faster on CPU than as slices.
-    quarter_turn = jnp.eye(2 * half, k=half, dtype=x.dtype) - jnp.eye(2 * half, k=-half, dtype=x.dtype)
+    quarter_turn = jnp.eye(2 * half, k=half) - jnp.eye(2 * half, k=-half)
     with jax.named_scope("elementwise"):  # so the benchmarks do not count it as matrix work
-        return (x * cos + x @ quarter_turn * sin).astype(x.dtype)
+        if len(time) == 1:  # a single rotation, so a single pass over x
+            return x @ (jnp.eye(2 * half) * cos[0] + quarter_turn * sin[0]).astype(x.dtype)
+        return (x * cos + x @ quarter_turn.astype(x.dtype) * sin).astype(x.dtype)
 
 
 def to_ring(x: Array, slots: int, window: int) -> Array:
