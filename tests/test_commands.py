@@ -64,6 +64,24 @@ def test_table_2_the_tokenizer_is_bit_identical_through_both_later_stages(unbrok
     assert all((trained[f"params/{name}"] == final[f"tokenizer/{name}"]).all() for name in names)
 
 
+def test_diagnose_works_from_the_folder_alone(unbroken, tmp_path, capsys):
+    before, command = contents(unbroken), ["diagnose", str(unbroken), "--out", str(tmp_path)]
+    assert main([*command, "--steps", "400", "--checkpoint", "after_game_1", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["step"] == 64 and read(tmp_path / "diagnostics.json") == found | {"format": 1}
+    for player in ("random", "agent"):
+        assert list(found[player]) == ["SpaceInvaders", "MsPacman"]
+        assert found[player]["MsPacman"]["transitions"] == 392  # less each environment's first row
+        assert (tmp_path / f"dreams_{player}.png").exists() and (tmp_path / f"tokens_{player}.png").exists()
+    assert "return_imagined" in found["agent"]["MsPacman"] and contents(unbroken) == before
+    for wrong, message in (
+        (["--checkpoint", "after_game_3"], "after_game_2"),
+        (["--steps", "8"], "at least 40"),
+    ):
+        assert main([*command, *wrong]) == 2 and message in capsys.readouterr().err
+    assert main(["diagnose", str(unbroken / "pretrain")]) == main(["diagnose", str(tmp_path)]) == 2
+
+
 def test_a_finished_run_is_left_alone_and_a_changed_setting_is_named(unbroken, capsys):
     before = contents(unbroken)
     assert (

@@ -8,14 +8,14 @@ import signal
 import numpy as np
 import pytest
 
-from tests.helpers import COUNTING, tiny
+from tests.helpers import COUNTING, CountingPool, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import checkpoint, devices, interrupt
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import AgentState, EnvOptions, Task
 from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
-from tokwm_jax.protocol.evaluate import play_episodes
+from tokwm_jax.protocol.evaluate import PATIENCE, play_episodes, play_held
 
 
 class Hashing(RandomAgent):
@@ -72,6 +72,29 @@ def test_the_blindfold_shows_unbroken_recordings_in_place_of_the_screen():
     assert seen == [(0, True), (1, False), (2, False), (0, True), (1, False)]
 
 
+def test_the_held_control_scores_the_best_legal_action_on_fresh_episodes():
+    sizes = []
+
+    def make(size):
+        sizes.append(size)
+        env = COUNTING.make(EnvOptions(size, 0, 0, 99, False))
+        env.length[:] = env.count[:] = 3
+        return env
+
+    played = play_held(make, np.isin(np.arange(18), [2, 5, 9]), 2)
+    assert played.returns == [327, 327] and sizes == [3, 2] and played.steps == 15
+
+
+def test_a_held_action_that_earns_nothing_is_cut_off():
+    class Endless(CountingPool):
+        def step(self, actions, ids=None):
+            self.length[:] = 10**6
+            return super().step(actions, ids)._replace(reward=np.zeros(1, np.float32))
+
+    played = play_held(lambda size: Endless(EnvOptions(size, 0, 0, 99, False)), np.arange(18) == 0, 1)
+    assert played.returns == [0] and played.steps == 2 * PATIENCE
+
+
 def test_the_schedule(tmp_path):
     agent = Hashing()
     facts, rows = run(tmp_path, agent, cycles=2)
@@ -92,7 +115,8 @@ def test_the_schedule(tmp_path):
             ]  # fmt: skip
     blind = [(row["step"], row["game"][6:]) for row in rows if row["mode"] == "blindfolded"]
     assert blind == [(40, "catch"), (80, "shoot"), (120, "catch"), (160, "shoot")]
-    assert [row["step"] for row in rows if row["mode"] == "random"] == [0, 0]
+    for control in ("random", "held"):
+        assert [row["step"] for row in rows if row["mode"] == control] == [0, 0]
 
 
 def test_the_best_checkpoint_is_the_best_evaluations(tmp_path):

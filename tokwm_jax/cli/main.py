@@ -54,6 +54,17 @@ def build_parser() -> Parser:
     report.add_argument("runs", nargs="+", type=_path, metavar="RUN", help="a run's folder")
     report.add_argument("--json", action="store_true", help="print the figures as JSON, and write nothing")
     report.add_argument("--out", type=_path, help="where the files go; by default RUN/report")
+    purpose = "what a run's tokens, world model and task vector have learned, on fresh play"
+    diagnose = commands.add_parser("diagnose", help=purpose, description=purpose, allow_abbrev=False)
+    diagnose.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
+    diagnose.add_argument("--checkpoint", default="latest", help="latest (the default), best or after_game_N")
+    diagnose.add_argument(
+        "--steps", type=int, default=8000, help="of each game, by each player (default 8000)"
+    )
+    diagnose.add_argument("--json", action="store_true", help="print the figures as JSON")
+    diagnose.add_argument(
+        "--out", type=_path, help="where the files go; by default RUN/diagnostics/CHECKPOINT"
+    )
     return parser
 
 
@@ -92,18 +103,22 @@ class AboveBars(logging.Handler):
 
 def run(arguments: Sequence[str]) -> None:
     rest, overrides = split_overrides(arguments)
-    commands = ("pretrain", "continual", "report")
+    commands = ("pretrain", "continual", "report", "diagnose")
     if rest and not rest[0].startswith("-") and rest[0] not in commands:
         raise unknown("command", rest[0], commands)
     options = build_parser().parse_args(rest)
+    if overrides and "config" not in options:
+        raise InputError(f"{options.command} takes no --config overrides; it reads each run's config.json")
 
     # The imports wait until here, so that help is quick and `report` needs no JAX.
     if options.command == "report":
         from tokwm_jax.cli import report
 
-        if overrides:
-            raise InputError("report takes no --config overrides; it reads each run's config.json")
         report.report(options.runs, options.json, options.out)
+    elif options.command == "diagnose":
+        from tokwm_jax.cli import diagnose
+
+        diagnose.run(options)
     else:
         with interrupt.deferred_signals():
             from tokwm_jax.cli import train

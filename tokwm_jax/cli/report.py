@@ -36,10 +36,10 @@ def report(folders: Sequence[Path], as_json: bool = False, out: Path | None = No
         log.info("Learning curves: %s", target / "curves.png")
 
 
-def validation_table(validation: Mapping[str, Mapping[str, Any]]) -> str:
-    names = next(iter(validation.values()))
+def figures_table(title: str, games: Mapping[str, Mapping[str, Any]]) -> str:
+    names = next(iter(games.values()))
     rows = [
-        [name, *("n/a" if game[name] is None else f"{game[name]:.4g}" for game in validation.values())]
+        [name, *("n/a" if game[name] is None else f"{game[name]:.4g}" for game in games.values())]
         for name in names
     ]
-    return tables.table("Validation on held-out episodes", ["", *validation], rows)
+    return tables.table(title, ["", *games], rows)

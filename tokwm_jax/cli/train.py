@@ -22,7 +22,7 @@ from tokwm_jax.diagnostics import tokens as token_diagnostics
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.agent import WorldModelAgent
-from tokwm_jax.method.pretraining import Pretrainer
+from tokwm_jax.method.pretraining import Pretrainer, tokenized
 from tokwm_jax.protocol.collect import collect_random
 from tokwm_jax.protocol.driver import Driver
 
@@ -118,13 +118,14 @@ def pretrain(config: Config, folder: Path) -> None:
     workdir.claim(folder, pretraining_settings(config))
     workdir.record_provenance(folder, config)
     names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
-    for index, name in enumerate(names):
-        path = folder / "data" / name.replace(":", "_")
+    played = [games.load(name) for name in names]
+    for index, game in enumerate(played):
+        path = folder / "data" / game.name.replace(":", "_")
         if not path.exists():
             seed = streams.env_seed(config.seed, hosts.own("collecting"), index)
             rng = streams.generator(config.seed, hosts.own("random play"), index)
             options = config.env.options(config.pretrain.envs, seed)
-            collect_random(games.load(name), options, hosts.share(steps), path, rng)
+            collect_random(game, options, hosts.share(steps), path, rng)
         data.append(Dataset(path))
 
     trainer = Pretrainer(config, data, folder, config.seed, config.save_seconds)
@@ -132,11 +133,17 @@ def pretrain(config: Config, folder: Path) -> None:
     picture = folder / "reconstructions.png"
     validation = token_diagnostics.examine(trainer.networks, tokenizer, trainer.validation, picture)
     state = trainer.train_model(tokenizer)
-    held_out = trainer.tokenized(tokenizer, trainer.validation)
-    for name, figures in model_diagnostics.validate(trainer.model_learner, state, held_out, names).items():
-        validation[name] |= figures
+    held_out = tokenized(trainer.networks, tokenizer, trainer.validation)
+    predictions = model_diagnostics.validate(
+        trainer.model_learner, state.plastic, state.scale, held_out, played
+    )
+    validation = {name: validation[name] | predictions[name] for name in names}
     files.write_json(folder / "validation.json", {"games": validation})
-    log.info("%s\nReconstructions: %s", report.validation_table(validation), picture)
+    log.info(
+        "%s\nReconstructions: %s",
+        report.figures_table("Validation on held-out episodes", validation),
+        picture,
+    )
 
     weights = pretrained.Weights(tokenizer, state.plastic, state.scale)
     pretrained.save(folder, pretrained.Pretrained(weights, names, steps * len(names)), config)

@@ -128,12 +128,12 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def _numbered(self) -> list[Path]:
+    def numbered(self) -> list[Path]:
         found = [path for path in self.folder.glob("*") if path.name.isdigit()]
         return sorted(found, key=lambda path: int(path.name))
 
     def save(self, tree: Tree, facts: dict[str, Any]) -> None:
-        earlier = self._numbered()
+        earlier = self.numbered()
         write(self.folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06d}", tree, facts)
         hosts.wait()  # no host drops a checkpoint that another may need
         for path in earlier[:-1]:
@@ -143,7 +143,7 @@ class Checkpoints:
         """The newest checkpoint that is whole on every host, or None before the first save."""
         with hosts.together():
             stored = self._newest_whole()
-        numbered = self._numbered()
+        numbered = self.numbered()
         newest = hosts.gather(int(numbered[-1].name) if numbered else 0)
         if newest.max() > newest.min() + 1:
             raise RunError(
@@ -158,7 +158,7 @@ class Checkpoints:
 
     def _newest_whole(self) -> Stored | None:
         damaged: list[Path] = []
-        for path in reversed(self._numbered()):
+        for path in reversed(self.numbered()):
             try:
                 stored = read(path)
             except DamagedError as error:

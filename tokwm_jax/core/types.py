@@ -73,7 +73,10 @@ class Agent(Protocol):
 
 
 class Env(Protocol):
-    """A pool of environments. Its seed and the actions it was given determine its whole state."""
+    """A pool of environments. Its seed and the actions it was given determine its whole state.
+
+    It may have `positions`, the player's x and y [B, 2] with NaN for unknown. Only diagnostics read them.
+    """
 
     def reset(self) -> Step:
         """Starts every environment. Called once."""

@@ -1,81 +1,122 @@
-"""The world model's validation on held-out episodes."""
+"""The world model's one-step predictions on held-out episodes, each beside what a trivial model achieves."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from tokwm_jax.core import interrupt, replay
-from tokwm_jax.core.types import Tree
+from tokwm_jax.core.reward_scale import RewardScale
+from tokwm_jax.core.types import Game, Tree
 from tokwm_jax.method import losses
-from tokwm_jax.method.model_learning import ModelLearner, ModelState, Windows
+from tokwm_jax.method.model_learning import ModelLearner, Windows
 
 BATCH = 32
+
+
+class Scored(NamedTuple):
+    """A value for each transition, or [N, K] for each of its tokens."""
+
+    token_loss: np.ndarray
+    wrong_action_loss: np.ndarray
+    right: np.ndarray  # [N, K]: the likeliest token is the true one
+    changed: np.ndarray  # [N, K]
+    reward_predicted: np.ndarray
+    reward: np.ndarray
+    done: np.ndarray  # a probability
+    terminal: np.ndarray
 
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
-def summarise(
-    token_loss: np.ndarray, reward_error: np.ndarray, done: np.ndarray, terminal: np.ndarray
-) -> dict:
-    """From one value for each transition. `done` is a probability. What is undefined is None."""
+def _skill(predicted: np.ndarray, real: np.ndarray) -> float | None:
+    """The share of the best constant's squared error that is gone. Below 0, a constant is better."""
+    if not len(real) or real.min() == real.max():
+        return None
+    return float(1 - np.square(predicted - real).mean() / real.var())
+
+
+def summarise(scored: Scored) -> dict[str, float | None]:
+    """What is undefined is None."""
+    done, terminal, changed, count = scored.done, scored.terminal, scored.changed, len(scored.done)
     called = done > 0.5
     hits = (called & terminal).sum()
-    count = len(done)
     return {
         "transitions": count,
-        "perplexity": math.exp(token_loss.mean()) if count else None,
-        "reward_rmse": math.sqrt(np.square(reward_error).mean()) if count else None,
+        "perplexity": math.exp(scored.token_loss.mean()) if count else None,
+        "perplexity_wrong_actions": math.exp(scored.wrong_action_loss.mean()) if count else None,
+        "token_accuracy": ratio(scored.right.sum(), changed.size),
+        "token_accuracy_of_copying": ratio((~changed).sum(), changed.size),
+        "changed_token_accuracy": ratio((scored.right & changed).sum(), changed.sum()),
+        "reward_rmse": math.sqrt(np.square(scored.reward_predicted - scored.reward).mean())
+        if count
+        else None,
+        "reward_skill": _skill(scored.reward_predicted, scored.reward),
         "done_precision": ratio(hits, called.sum()),
         "done_recall": ratio(hits, terminal.sum()),
         "done_f1": ratio(2 * hits, called.sum() + terminal.sum()),
+        "done_skill": _skill(done, terminal.astype(float)),
         "done_rate_predicted": ratio(done.sum(), count),
         "done_rate_real": ratio(terminal.sum(), count),
     }
 
 
+def other_actions(actions: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each action, another legal one, if there is one."""
+    ids = np.flatnonzero(legal)
+    shift = rng.integers(1, max(len(ids), 2), actions.shape)
+    return ids[(np.searchsorted(ids, actions) + shift) % len(ids)].astype(actions.dtype)
+
+
 def validate(
-    learner: ModelLearner, state: ModelState, store: replay.Replay, games: Sequence[str]
+    learner: ModelLearner, model: Tree, scale: RewardScale, store: replay.Replay, games: Sequence[Game]
 ) -> dict[str, dict]:
     """Scores every transition once, for each game.
 
     The windows are twice the trained length. Through stacked layers, imagination reaches further back than
     training did, and `perplexity_past_window` shows whether that hurts.
     """
-    networks = learner.networks
+    networks, rng = learner.networks, np.random.default_rng(0)
     window, known = networks.config.model.window, np.full(BATCH, networks.config.conditioner.id_dropout < 1)
 
     @jax.jit
-    def measure(state: ModelState, batch: Windows) -> tuple[Array, ...]:
-        prediction, outcome = learner.predict(state.plastic, state.scale, batch)
+    def measure(model: Tree, scale: RewardScale, batch: Tree) -> tuple[Tree, Scored]:
+        prediction, outcome = learner.predict(model, scale, batch)
         target: Tree = outcome
-        token_loss = losses.token_loss(prediction.token_logits, target.tokens)
-        return (
-            ~target.first,
-            token_loss,
-            prediction.reward - target.reward,
+        loss: Tree = losses.token_loss(prediction.token_logits, target.tokens)
+        tokens: Tree = (
+            prediction.token_logits.argmax(-1) == target.tokens,
+            batch.rows.tokens[:, networks.lead_in : -1] != target.tokens,
+        )
+        heads: Tree = (
+            prediction.reward,
+            target.reward,
             learner.done_probability(prediction),
             target.terminal,
         )
+        return ~target.first, Scored(loss, loss, *tokens, *heads)
+
+    def score(rows: replay.Rows, game: np.ndarray) -> Tree:
+        return jax.device_get(measure(model, scale, Windows(rows, game, known)))
 
     results = {}
-    for game, name in enumerate(games):
-        ends, measured = np.arange(store.written[game] - 1, -1, -2 * window), []
+    for index, game in enumerate(games):
+        ends, measured = np.arange(store.written[index] - 1, -1, -2 * window), []
         for start in range(0, len(ends), BATCH):
             interrupt.check()
             # The padding points at row 0, which is no transition.
             time = np.concatenate([ends[start : start + BATCH], np.zeros(BATCH, int)])[:BATCH]
-            places = replay.Places(np.full(BATCH, game, np.int32), np.zeros(BATCH, int), time)
+            places = replay.Places(np.full(BATCH, index, np.int32), np.zeros(BATCH, int), time)
             rows = replay.windows(store, places, networks.lead_in + 2 * window + 1)
-            measured.append(jax.device_get(measure(state, Windows(rows, places.game, known))))
-        valid, *columns = (np.concatenate(column) for column in zip(*measured, strict=True))
+            valid, scored = score(rows, places.game)
+            _, misled = score(rows._replace(action=other_actions(rows.action, game.legal, rng)), places.game)
+            measured.append((valid, scored._replace(wrong_action_loss=misled.token_loss)))
+        valid, scored = jax.tree.map(lambda *parts: np.concatenate(parts), *measured)
         late = valid & (np.arange(2 * window) >= window)
-        results[name] = summarise(*(column[valid] for column in columns))
-        results[name]["perplexity_past_window"] = summarise(*(column[late] for column in columns))[
-            "perplexity"
-        ]
+        whole, past = (summarise(Scored(*(column[rows] for column in scored))) for rows in (valid, late))
+        results[game.name] = whole | {"perplexity_past_window": past["perplexity"]}
     return results

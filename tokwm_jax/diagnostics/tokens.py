@@ -7,16 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from matplotlib.figure import Figure
 
 from tokwm_jax.core import interrupt
 from tokwm_jax.core.types import Tree
+from tokwm_jax.diagnostics import pictures
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Part, chunks
 from tokwm_jax.method.tokenizer_learning import moving_pixels
 from tokwm_jax.nets.tokenizer import to_unit
-
-PICTURED = 8  # frames of each game
 
 
 def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture: Path) -> dict[str, dict]:
@@ -47,24 +45,11 @@ def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture:
             "moving_pixel_mse": moving_error / moving if moving else None,
             "codes_used": len(used),
         }
-        ((spread, _),) = chunks(indices[np.linspace(0, len(indices) - 1, PICTURED).astype(int)])
+        ((spread, _),) = chunks(indices[np.linspace(0, len(indices) - 1, pictures.COLUMNS).astype(int)])
         frames = data.frames(spread)
-        rows = (
-            frames[:PICTURED] / 255,
-            np.asarray(measure(tokenizer, frames, frames)[0][:PICTURED]).clip(0, 1),
-        )
-        framed = np.pad(np.stack(rows), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
-        strips[data.name] = np.vstack([np.hstack(list(row)) for row in framed])
-
-    figure = Figure(figsize=(11, 3.05 * len(parts)), layout="constrained")
-    for axes, (name, strip) in zip(
-        figure.subplots(len(parts), squeeze=False)[:, 0], strips.items(), strict=True
-    ):
-        axes.imshow(strip, interpolation="nearest")
-        used_codes = f"{results[name]['codes_used']} of {networks.config.tokenizer.codes} codes used"
-        axes.set_title(
-            f"{name}: held-out frames above their reconstructions ({used_codes})", parse_math=False
-        )
-        axes.set_axis_off()
-    figure.savefig(picture, dpi=100)
+        rows = frames / 255, np.asarray(measure(tokenizer, frames, frames)[0])
+        codes = f"{len(used)} of {networks.config.tokenizer.codes} codes used"
+        title = f"{data.name}: held-out frames above their reconstructions ({codes})"
+        strips[title] = [row[: pictures.COLUMNS] for row in rows]
+    pictures.save(strips, picture)
     return results

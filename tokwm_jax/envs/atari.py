@@ -12,6 +12,16 @@ from tokwm_jax.core.types import NUM_ACTIONS, EnvOptions, Step
 # ale-py ships these multi-player cartridges, but neither it nor EnvPool can play them.
 _UNPLAYABLE = {"combat", "joust", "maze_craze", "warlords"}
 
+# The RAM bytes that hold the player's x and y. They are for measurement, and never reach an agent.
+_POSITION_BYTES = {
+    "SpaceInvaders": [28],
+    "Krull": [83],
+    "BeamRider": [41],
+    "Hero": [27, 31],
+    "StarGunner": [21, 14],
+    "MsPacman": [10, 16],
+}
+
 
 @functools.cache
 def _roms() -> dict[str, str]:
@@ -64,9 +74,11 @@ class AtariPool:
             episodic_life=options.life_loss_ends_episode,
         )
         self._ended = np.zeros(options.size, bool)
+        self._bytes, self.positions = _POSITION_BYTES.get(name, []), np.full((options.size, 2), np.nan)
 
     def reset(self) -> Step:
-        frames, _ = self._pool.reset()
+        frames, info = self._pool.reset()
+        self.positions[:, : len(self._bytes)] = info["ram"][:, self._bytes]
         no = np.zeros(len(frames), bool)
         return Step(_channels_last(frames), np.zeros(len(frames), np.float32), ~no, no, no)
 
@@ -78,7 +90,8 @@ class AtariPool:
             raise ValueError(f"expected {len(ids)} actions from 0 to {NUM_ACTIONS - 1}, got {actions}")
         if not 0 < len(np.intersect1d(ids, range(count))) == len(ids):
             raise ValueError(f"expected distinct environment ids below {count}, got {ids}")
-        frames, reward, terminal, cut, _ = self._pool.step(actions.astype(np.int32), ids.astype(np.int32))
+        frames, reward, terminal, cut, info = self._pool.step(actions.astype(np.int32), ids.astype(np.int32))
+        self.positions[ids, : len(self._bytes)] = info["ram"][:, self._bytes]
         first, last = self._ended[ids], terminal | cut
         self._ended[ids] = last
         return Step(_channels_last(frames), reward.astype(np.float32), first, last, terminal)

@@ -73,6 +73,10 @@ class ProbePool:
         streams = np.random.default_rng(options.seed).spawn(options.size)
         self.boards = [Board(name, rng, options.max_steps) for rng in streams]
 
+    @property
+    def positions(self) -> np.ndarray:
+        return np.array([(board.player, np.nan) for board in self.boards])
+
     def reset(self) -> Step:
         return self.step(np.zeros(len(self.boards), np.int32))
 

@@ -72,6 +72,10 @@ class Networks:
         tokens: Any = self.tokenizer.apply({"params": tokenizer}, frames, method="tokenize")
         return tokens
 
+    def decode(self, tokenizer: Tree, tokens: Array) -> Array:
+        frames: Any = self.tokenizer.apply({"params": tokenizer}, tokens, method="decode")
+        return frames
+
     def film(self, model: Tree, tokens: Array, first: Array, game: Array, known: Array) -> Film:
         """For all but the first `lead_in` of the frames."""
         film: Any = self.conditioner.apply({"params": model["conditioner"]}, tokens, first, game, known)

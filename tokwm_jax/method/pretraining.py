@@ -38,6 +38,19 @@ def chunks(indices: np.ndarray) -> list[tuple[np.ndarray, int]]:
     return [(np.resize(piece, CHUNK), len(piece)) for piece in pieces]
 
 
+def tokenized(networks: Networks, tokenizer: Tree, parts: Sequence[Part]) -> replay.Replay:
+    """The episodes as a replay with one stream for each game."""
+    store = replay.empty(len(parts), 1, max(len(part.indices) for part in parts), TOKENS)
+    tokenize = jax.jit(networks.tokenize)
+    for game, (data, indices) in enumerate(parts):
+        for piece, count in chunks(indices):
+            interrupt.check()
+            tokens = np.asarray(tokenize(tokenizer, data.frames(piece)))
+            columns = (tokens, *(data.rows[piece][field] for field in replay.Rows._fields[1:]))
+            replay.add(store, game, replay.Rows(*(column[None, :count] for column in columns)))
+    return store
+
+
 class Pretrainer:
     def __init__(
         self, config: MethodConfig, data: Sequence[Dataset], folder: Path, seed: int, save_seconds: float
@@ -45,7 +58,6 @@ class Pretrainer:
         self.config, self.folder, self.seed, self.save_seconds = config, folder, seed, save_seconds
         self.networks = Networks(config, len(data))
         self.model_learner = ModelLearner(self.networks, config.pretrain.model, config.targets)
-        self._tokenize = jax.jit(self.networks.tokenize)
         self.training, self.validation = [], []
         for index, game in enumerate(data):
             kept, held_out = game.split(
@@ -78,7 +90,7 @@ class Pretrainer:
 
     def train_model(self, tokenizer: Tree) -> ModelState:
         """Stage 1b. The tokenizer is no part of what is trained."""
-        learner, store = self.model_learner, self.tokenized(tokenizer, self.training)
+        learner, store = self.model_learner, tokenized(self.networks, tokenizer, self.training)
         games = np.arange(len(self.training))
 
         def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
@@ -90,17 +102,6 @@ class Pretrainer:
         return self._fit(
             "model", state, update, self.config.pretrain.model.updates, checkpoint.digest(tokenizer)
         )
-
-    def tokenized(self, tokenizer: Tree, parts: Sequence[Part]) -> replay.Replay:
-        """The episodes as a replay with one stream for each game."""
-        store = replay.empty(len(parts), 1, max(len(part.indices) for part in parts), TOKENS)
-        for game, (data, indices) in enumerate(parts):
-            for piece, count in chunks(indices):
-                interrupt.check()
-                tokens = np.asarray(self._tokenize(tokenizer, data.frames(piece)))
-                columns = (tokens, *(data.rows[piece][field] for field in replay.Rows._fields[1:]))
-                replay.add(store, game, replay.Rows(*(column[None, :count] for column in columns)))
-        return store
 
     def _fit(
         self,

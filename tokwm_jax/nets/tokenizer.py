@@ -108,3 +108,6 @@ class Tokenizer(nn.Module):
 
     def tokenize(self, frames: Array) -> Array:
         return nearest_codes(self.encoder(frames), self.codebook)
+
+    def decode(self, tokens: Array) -> Array:
+        return self.decoder(self.codebook[tokens])

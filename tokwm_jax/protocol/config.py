@@ -30,7 +30,7 @@ class EvaluationConfig:
     )
     episodes: int = chosen(10, "episodes of each game, one from each of as many environments", at_least=1)
     max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=10**9)
-    controls: bool = chosen(True, "also score random play, and the agent blindfolded after each game")
+    controls: bool = chosen(True, "also score random play, the best held action, and the agent blindfolded")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +15,10 @@ from tokwm_jax.core import checkpoint, devices, files, hosts, interrupt, scores,
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.logs import Journal, MetricsLog
 from tokwm_jax.core.progress import Progress
-from tokwm_jax.core.types import Agent, AgentState, EnvOptions, Game, Task, Tree
+from tokwm_jax.core.types import Agent, AgentState, Env, EnvOptions, Game, Task, Tree
 from tokwm_jax.protocol.collect import Player
 from tokwm_jax.protocol.config import ProtocolConfig
-from tokwm_jax.protocol.evaluate import Played, play_episodes
+from tokwm_jax.protocol.evaluate import Played, play_episodes, play_held
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +147,7 @@ class Driver:
             self._keep(f"after_game_{after // config.steps_per_game}")
 
     def _evaluations(self, first: bool = False) -> list[list[str]]:
-        modes = ("random",) * (first and self.config.evaluation.controls) + self.agent.modes
+        modes = ("random", "held") * (first and self.config.evaluation.controls) + self.agent.modes
         return [[game, mode] for game in self.config.distinct_games for mode in modes]
 
     def _evaluate(self, name: str, mode: str) -> None:
@@ -183,13 +184,21 @@ class Driver:
         """Modes share their environments' seeds, which makes their difference less noisy."""
         config = self.config
         place = (config.seed, hosts.own(purpose), self.position.step, config.distinct_games.index(name))
-        episodes, max_steps = config.evaluation.episodes, config.evaluation.max_steps
-        env = self.games[name].make(
-            EnvOptions(hosts.share(episodes), streams.env_seed(*place), config.env.sticky, max_steps, False)
-        )
-        agent, params = (self.control, {}) if mode == "random" else (self.agent, self.state.params)
-        task, rng = self._task(name, known=mode == "aware"), streams.generator(*place, 1)
-        played = play_episodes(agent, devices.first_copy(params), env, task, rng, **arguments)
+        episodes, pools = config.evaluation.episodes, itertools.count()
+
+        def make(size: int) -> Env:
+            seed = streams.env_seed(*place, next(pools))
+            return self.games[name].make(
+                EnvOptions(size, seed, config.env.sticky, config.evaluation.max_steps, False)
+            )
+
+        if mode == "held":
+            played = play_held(make, self.games[name].legal, hosts.share(episodes))
+        else:
+            agent, params = (self.control, {}) if mode == "random" else (self.agent, self.state.params)
+            task, rng = self._task(name, known=mode == "aware"), streams.generator(*place)
+            env = make(hosts.share(episodes))
+            played = play_episodes(agent, devices.first_copy(params), env, task, rng, **arguments)
         returns = hosts.gather(played.returns).ravel()[:episodes].tolist()
         return played._replace(returns=returns, steps=int(hosts.gather(played.steps).sum()))
 

@@ -1,15 +1,17 @@
 """Scoring an agent: whole games, raw scores, sampled actions, and environments of its own."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tokwm_jax.core import devices, interrupt
+from tokwm_jax.core import devices, hosts, interrupt
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree
 
 RECORDED_EPISODES, RECORDED_STEPS = 16, 1000  # for the blindfold: the first episodes, and their first steps
+PATIENCE = 1000  # steps without reward after which a held action's episode is cut: some games never end it
 
 
 class Played(NamedTuple):
@@ -54,6 +56,33 @@ def play_episodes(
         if not len(playing):
             break
     return Played(returns.tolist(), steps, frames)
+
+
+def play_held(make: Callable[[int], Env], legal: np.ndarray, episodes: int) -> Played:
+    """The best single action, held down. `make(size)` gives new environments.
+
+    A trial of every legal action picks it, and fresh episodes score it, so luck in the trial adds nothing.
+    """
+    ids = np.flatnonzero(legal)
+    tried = np.repeat(ids, max(episodes // 8, 1))
+    trial = _hold(make(len(tried)), tried)
+    totals = hosts.gather(np.reshape(trial.returns, (len(ids), -1)).sum(1)).sum(0)
+    played = _hold(make(episodes), np.full(episodes, ids[totals.argmax()]))
+    return played._replace(steps=trial.steps + played.steps)
+
+
+def _hold(env: Env, actions: np.ndarray) -> Played:
+    env.reset()
+    playing, steps = np.arange(len(actions)), 0
+    returns, waited = np.zeros((2, len(actions)))
+    while len(playing):
+        interrupt.check()
+        outcome = env.step(actions[playing], playing)
+        returns[playing] += outcome.reward
+        waited[playing] = np.where(outcome.reward != 0, 0, waited[playing] + 1)
+        steps += len(playing)
+        playing = playing[~outcome.last & (waited[playing] < PATIENCE)]
+    return Played(returns.tolist(), steps, [])
 
 
 def _recorded_step(recordings: list[list[np.ndarray]], count: int, time: int) -> Step:

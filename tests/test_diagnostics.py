@@ -1,0 +1,120 @@
+"""The instruments, on cases whose answers are known."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.helpers import COUNTING, randomised, tiny
+from tokwm_jax.baselines.random_agent import RandomAgent
+from tokwm_jax.core import replay, reward_scale
+from tokwm_jax.core.types import EnvOptions, Task
+from tokwm_jax.diagnostics import dreams, model, position, recording, task
+from tokwm_jax.envs import games
+from tokwm_jax.method import pretrained
+from tokwm_jax.method.model_learning import ModelLearner
+from tokwm_jax.method.networks import Networks
+
+
+def test_model_figures_by_hand():
+    scored = model.Scored(
+        token_loss=np.log([1, 2, 4, 8, 16]),
+        wrong_action_loss=np.log([5] * 5),
+        right=np.array([[1, 1], [1, 0], [0, 0], [1, 1], [1, 1]], bool),
+        changed=np.array([[1, 0], [1, 1], [1, 0], [0, 0], [0, 0]], bool),
+        reward_predicted=np.array([2.0, 1, 0, 0, 0]),
+        reward=np.array([5.0, 0, 0, 0, 0]),
+        done=np.array([0.9, 0.8, 0.6, 0.1, 0.1]),
+        terminal=np.array([1, 0, 0, 1, 0], bool),
+    )
+    expected = {
+        "perplexity": 4,
+        "perplexity_wrong_actions": 5,
+        "token_accuracy": 0.7,
+        "token_accuracy_of_copying": 0.6,
+        "changed_token_accuracy": 0.5,
+        "reward_rmse": math.sqrt(2),
+        "reward_skill": 0.5,  # the constant 1 has a squared error of 4
+        "done_precision": 1 / 3,
+        "done_recall": 0.5,
+        "done_f1": 0.4,
+        "done_skill": 1 - 1.83 / 1.2,
+    }
+    found = model.summarise(scored)
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    quiet = model.summarise(model.Scored(*(column[4:] for column in scored)))
+    undefined = {
+        "changed_token_accuracy",
+        "reward_skill",
+        "done_precision",
+        "done_recall",
+        "done_f1",
+        "done_skill",
+    }
+    assert {name for name, value in quiet.items() if value is None} == undefined
+
+
+def test_validation_scores_each_transition_once():
+    config, time = tiny(), np.arange(251)[None]
+    learner = ModelLearner(Networks(config, 1), config.pretrain.model, config.targets)
+    store = replay.empty(1, 1, 251, 16)
+    tokens = time[..., None] // 2 % 32
+    replay.add(store, 0, replay.Rows(tokens, time % 18, time, time % 10 == 0, time < 0, time < 0))
+    blank = randomised(pretrained.shapes(config, 1).model, scale=0)  # uniform tokens, and no reward
+    (found,) = model.validate(learner, blank, reward_scale.initial(1), store, [COUNTING]).values()
+    assert found["transitions"] == 225
+    expected = math.sqrt(sum(t * t for t in range(251) if t % 10) / 225)
+    assert_allclose([found["perplexity"], found["reward_rmse"]], [32, expected], rtol=1e-5)
+    assert found["token_accuracy_of_copying"] == 125 / 225  # the odd steps
+
+
+def test_a_wrong_action_is_any_other_legal_one():
+    legal, actions = np.isin(np.arange(18), [0, 3, 11]), np.tile([0, 3, 11], 50)
+    others = model.other_actions(actions, legal, np.random.default_rng(0))
+    assert set(zip(actions, others, strict=True)) == {(0, 3), (0, 11), (3, 0), (3, 11), (11, 0), (11, 3)}
+
+
+def test_the_position_read_out_cannot_score_by_remembering_episodes():
+    rng = np.random.default_rng(0)
+    x, tokens = rng.integers(20, size=(8, 300)), rng.integers(8, size=(8, 300, 16))
+    assert -0.2 < position.read_out(tokens, x) < 0
+    tokens[..., 3], tokens[..., 9] = x // 5, x % 5
+    assert position.read_out(tokens, x) > 0.99
+    episode = np.arange(8)[:, None].repeat(300, 1)
+    assert position.read_out(episode[..., None], episode) < 0
+    assert position.read_out(tokens, x * np.nan) is None
+
+
+def test_games_are_identified_by_the_nearest_centre():
+    fitted, tested = np.array([[0.0, 2], [9, 11]])[..., None], np.array([[5.0, 6], [7, 20]])[..., None]
+    assert task.nearest_centre_accuracy(fitted, tested).tolist() == [0.5, 1]
+
+
+def test_real_returns_stop_at_a_termination_and_are_unknown_past_a_time_limit():
+    first, terminal = np.zeros((2, 3, 3), bool)
+    terminal[1, 1] = first[1, 2] = first[2, 2] = True
+    rows = replay.Rows(None, None, np.full((3, 3), 4.0), first, None, terminal)
+    returns, whole = dreams.real_returns(rows, 0.5)
+    assert returns[:2].tolist() == [7, 6] and whole.tolist() == [True, True, False]
+
+
+def test_a_recorded_position_belongs_to_its_frame(tmp_path):
+    game, rng = games.load("probe:catch"), np.random.default_rng(0)
+    options, given = EnvOptions(3, 0, 0, 99, False), Task(0, False, game.legal)
+    (data, rows), positions = recording.record(
+        RandomAgent(), {}, game, options, given, 40, tmp_path / "a", rng
+    )
+    drawn = (data.frames(rows)[:, 75, 10::20] == 255).all(-1).argmax(1)
+    assert drawn.tolist() == positions[..., 0].ravel().tolist() and len(set(drawn)) == 4
+
+
+@pytest.mark.parametrize("name", ["SpaceInvaders", "Krull", "BeamRider", "Hero", "StarGunner", "MsPacman"])
+def test_the_position_byte_follows_the_joystick(name):
+    env, right_and_left = games.load(name).make(EnvOptions(2, 0, 0, 999, False)), np.array([3, 4])
+    env.reset()
+    gaps = []
+    for _ in range(150):
+        env.step(right_and_left)
+        gaps.append(env.positions[0, 0] - env.positions[1, 0])
+    assert max(gaps) > 20

@@ -1,0 +1,79 @@
+"""The `diagnose` command: what a run's tokens, model and task vector have learned, on fresh play."""
+
+import argparse
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokwm_jax.baselines.random_agent import RandomAgent
+from tokwm_jax.cli import report, saved
+from tokwm_jax.core import devices, files, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import Agent, Task
+from tokwm_jax.diagnostics import model, position, recording, task, tokens
+from tokwm_jax.diagnostics.dreams import Dreamer
+from tokwm_jax.method.pretraining import tokenized
+
+log = logging.getLogger(__name__)
+
+ENVS = 8
+TITLES = {"random": "On random play", "agent": "On the agent's own play"}
+
+
+def run(options: argparse.Namespace) -> None:
+    devices.select("auto")
+    devices.cache_compilations()
+    loaded = saved.load(options.run, options.checkpoint)
+    least = ENVS * (loaded.config.imagine.horizon + 1)
+    if options.steps < least:
+        raise InputError(
+            f"--steps must be at least {least}, a horizon in each environment; got {options.steps}"
+        )
+    out: Path = options.out or options.run / "diagnostics" / options.checkpoint
+    out.mkdir(parents=True, exist_ok=True)
+    result: dict[str, Any] = {"step": loaded.step, "steps_played": options.steps // ENVS * ENVS}
+    for player in TITLES:
+        with tempfile.TemporaryDirectory() as scratch:
+            result[player] = _examine(loaded, player, options.steps // ENVS, Path(scratch), out)
+    files.write_json(out / "diagnostics.json", result)
+    tables = (
+        report.figures_table(f"{title}, at step {loaded.step:,}", result[key])
+        for key, title in TITLES.items()
+    )
+    print(json.dumps(result, indent=2) if options.json else "\n".join(tables))
+    log.info("Pictures and figures: %s", out)
+
+
+def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: Path) -> dict[str, dict]:
+    config, games, agent, params, _ = loaded
+    playing: Agent = agent if player == "agent" else RandomAgent()
+    rng, recordings = streams.generator(config.seed, "diagnosing"), []
+    for index, game in enumerate(games):
+        log.info("Recording %s play of %s", player, game.name)
+        options = config.env.options(ENVS, streams.env_seed(config.seed, "diagnosing", index))
+        given = Task(np.array(index, np.int32), np.array(True), game.legal)
+        recordings.append(
+            recording.record(playing, params, game, options, given, length, scratch / str(index), rng)
+        )
+
+    parts = [recorded.part for recorded in recordings]
+    store = tokenized(agent.networks, params.tokenizer, parts)
+    dreamer = Dreamer(config, agent.networks, params, store)
+    results = tokens.examine(agent.networks, params.tokenizer, parts, out / f"tokens_{player}.png")
+    predictions = model.validate(agent.model_learner, dreamer.model, params.scale, store, games)
+    identified = task.identify(agent.networks, dreamer.model, store)
+    for index, (game, recorded) in enumerate(zip(games, recordings, strict=True)):
+        figures, seen = results[game.name], store.rows.tokens[index].reshape(ENVS, length, -1)
+        for axis, name in enumerate("xy"):
+            figures[f"position_{name}_r2"] = position.read_out(seen, recorded.positions[..., axis])
+        figures |= predictions[game.name]
+        if player == "agent":
+            figures |= dreamer.returns(index, game.legal, rng)
+        for frames, accuracy in enumerate(identified[index].tolist(), 1):
+            figures[f"identified_after_{frames}"] = accuracy if len(games) > 1 else None
+    dreamer.draw(parts, out / f"dreams_{player}.png", rng)
+    return results
