@@ -14,7 +14,7 @@ import jax
 from tokwm_jax.cli.config import Config, resolve
 from tokwm_jax.cli.main import Parser, split_overrides
 from tokwm_jax.core import devices, files
-from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.errors import InputError, RunError
 
 Result = dict[str, Any]
 
@@ -82,9 +82,9 @@ def main(
         devices.cache_compilations()
         setup = {"config": given.config, **overrides, **_setup(config), "rounds": given.rounds}
         result = measure(config, given)
-    except InputError as error:
+    except (InputError, RunError) as error:
         note(f"error: {error}")
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)
     if given.json:
         print(json.dumps({"format": files.FORMAT, "setup": setup, **result}))
     else:

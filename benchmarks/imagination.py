@@ -30,7 +30,7 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
     seconds, limits = timing.in_turns(
         {OURS: ours.run} | runs, timing.Limit(work.largest, dtype), options.rounds
     )
-    rows = {name: timing.figures(seconds[name], limits[name], step.batch, work) for name in seconds}
+    rows = {name: timing.figures(seconds[name], limits, step.batch, work) for name in seconds}
     rows[OURS]["peak_mb"] = round(ours.memory / 1e6, 1)
     result = {
         "rollouts_per_s": rows[OURS]["per_s"]["median"],

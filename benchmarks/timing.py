@@ -59,8 +59,11 @@ class Limit:
 
 def in_turns(
     runs: Mapping[str, Callable[[], Any]], limit: Limit, rounds: int
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each run's seconds in each round, after a warm-up, and the limit just before and after that turn."""
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each run's seconds in each round, after a warm-up, and each round's limit.
+
+    The limit is timed between all turns. All runs share its median, so their shares rank as their times do.
+    """
     for run in runs.values():
         run()
     times, rates = [], [limit.rate()]
@@ -68,9 +71,8 @@ def in_turns(
         for run in runs.values():
             times.append(turn(run))
             rates.append(limit.rate())
-    around = np.convolve(rates, [0.5, 0.5], "valid")
-    seconds, limits = (dict(zip(runs, np.reshape(x, (rounds, -1)).T, strict=True)) for x in (times, around))
-    return seconds, limits
+    limits = [np.median(rates[start : start + len(runs) + 1]) for start in range(0, len(times), len(runs))]
+    return dict(zip(runs, np.reshape(times, (rounds, -1)).T, strict=True)), np.array(limits)
 
 
 def spread(values: Sequence[float] | np.ndarray) -> dict[str, float]:
@@ -92,4 +94,4 @@ def figures(seconds: np.ndarray, limit: np.ndarray, batch: int, work: Work) -> d
 
 def measure(step: Compiled, batch: int, work: Work, dtype: Any, rounds: int) -> dict[str, Any]:
     seconds, limits = in_turns({"step": step.run}, Limit(work.largest, dtype), rounds)
-    return figures(seconds["step"], limits["step"], batch, work) | {"peak_mb": round(step.memory / 1e6, 1)}
+    return figures(seconds["step"], limits, batch, work) | {"peak_mb": round(step.memory / 1e6, 1)}

@@ -105,8 +105,8 @@ def _on_gpu(rollout: Callable[[], Any], graphed: bool) -> Callable[[], None]:
     return run
 
 
-def logit_error(workloads: Workloads, arguments: Tree) -> float:
-    """How far the first step's token logits lie from ours, as a share of their norm."""
+def logit_error(workloads: Workloads, arguments: Tree, rival: Rival) -> float:
+    """How far a fresh rival's first token logits lie from ours, as a share of their norm."""
     networks = workloads.networks
 
     @jax.jit
@@ -115,9 +115,9 @@ def logit_error(workloads: Workloads, arguments: Tree) -> float:
         tokens, first = world.history.present
         return networks.predict(model, tokens, actions, first, film, world.cache)[0].token_logits[:, 0]
 
-    model, world, actions, noise = arguments
+    model, world, actions, _ = arguments
     ours = np.asarray(logits(model, world, actions[:, :1]))
-    theirs = Rival(workloads, (model, world, actions[:, :1], noise[:, :1])).one_pass(keep_logits=True)[0][-1]
+    theirs = rival.one_pass(keep_logits=True)[0][-1]
     return float(np.linalg.norm(theirs.cpu().numpy() - ours) / np.linalg.norm(ours))
 
 
@@ -130,13 +130,13 @@ def prepare(workloads: Workloads, step: Step) -> tuple[dict[str, Callable[[], An
         )
     torch.set_float32_matmul_precision("high" if gpu else "highest")  # as in JAX
     torch._inductor.config.freezing = not gpu  # lets the compiler pack the weights once
-    error = logit_error(workloads, step.arguments)
-    if not error < TOLERANCE[devices.compute_dtype(workloads.config.precision).name]:
-        raise RunError(f"PyTorch's logits differ from ours by {error:.1e} of their norm")
-    runs = {}
+    runs, errors = {}, []
     for form, compiled in ("eager", False), ("compiled, CUDA graph" if gpu else "compiled", True):
         rival = Rival(workloads, step.arguments, compiled)
+        command.note(f"Checking PyTorch, {form}")
+        errors.append(logit_error(workloads, step.arguments, rival))
+        if not errors[-1] < TOLERANCE[devices.compute_dtype(workloads.config.precision).name]:
+            raise RunError(f"PyTorch's logits differ from ours by {errors[-1]:.1e} of their norm")
         for name, rollout in ("one pass", rival.one_pass), ("token by token", rival.token_by_token):
-            command.note(f"Preparing PyTorch {name}, {form}")
             runs[f"PyTorch {name}, {form}"] = _on_gpu(rollout, compiled) if gpu else rollout
-    return runs, {"torch": torch.__version__, "logit_error": float(f"{error:.2g}")}
+    return runs, {"torch": torch.__version__, "logit_error": float(f"{max(errors):.2g}")}

@@ -14,6 +14,7 @@ from tests.helpers import KEY, tiny
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.nets import attention
 from tokwm_jax.nets.transformer import Transformer
 
 
@@ -56,7 +57,7 @@ def test_flash_padding_changes_nothing(steps, slots, window, monkeypatch):
 
 
 @SHAPES
-@pytest.mark.skipif(not devices.has_flash_attention(), reason="needs a GPU that cuDNN's attention runs on")
+@pytest.mark.skipif(not devices.is_ampere_or_later(), reason="needs a GPU that cuDNN's attention runs on")
 def test_the_cudnn_kernel_agrees_with_float32(steps, slots, window):
     found = outputs_and_gradients(True, jnp.bfloat16, steps, slots, window, heads=8, width=512)
     with jax.default_matmul_precision("highest"):
@@ -81,13 +82,30 @@ def test_the_cudnn_kernel_agrees_with_float32(steps, slots, window):
 )
 def test_type_and_kernel_follow_the_device(backend, capable, changes, dtype, kernel, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(devices, "has_flash_attention", lambda: capable)
+    monkeypatch.setattr(attention, "flash_works", lambda: capable)
     config = tiny(**changes)
     assert (devices.compute_dtype(config.precision).name, config.attention_kernel()) == (dtype, kernel)
 
 
+@pytest.mark.parametrize(
+    "fault, warning", [(None, ""), ("wrong", "result is wrong"), ("raises", "no engine")]
+)
+def test_a_kernel_that_fails_its_trial_is_not_used(fault, warning, monkeypatch):
+    attend, warnings = jax.nn.dot_product_attention, []
+
+    def stand_in(query, key, value, mask, implementation):
+        if fault == "raises":
+            raise jax.errors.JaxRuntimeError("no engine")
+        return attend(query, key, value, mask=None if fault else mask)
+
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    monkeypatch.setattr(attention.log, "warning", lambda _, problem: warnings.append(problem))
+    assert attention.flash_works.__wrapped__() == (fault is None) and warning in "".join(warnings)
+
+
 def test_cudnn_is_refused_by_name_where_it_cannot_run(monkeypatch):
-    monkeypatch.setattr(devices, "has_flash_attention", lambda: False)
+    monkeypatch.setattr(attention, "flash_works", lambda: False)
     with pytest.raises(InputError, match=r"needs an NVIDIA GPU.* and precision=bfloat16;"):
         tiny(attention="cudnn", precision="float32").attention_kernel()
 
@@ -96,7 +114,7 @@ def test_cudnn_is_refused_by_name_where_it_cannot_run(monkeypatch):
 @pytest.mark.parametrize("platform, kernel", [("cuda", "cudnn"), ("cuda", "xla"), ("tpu", "xla")])
 def test_every_paper_step_lowers(platform, kernel, monkeypatch):
     """For cuDNN this runs JAX's checks of its shape rules, as on an Ampere GPU."""
-    monkeypatch.setattr(devices, "has_flash_attention", lambda: True)
+    monkeypatch.setattr(attention, "flash_works", lambda: True)
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
     monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: float(least) <= 8)
     workloads = Workloads(resolve("paper", {"precision": "bfloat16", "attention": kernel}))

@@ -37,7 +37,7 @@ def test_the_paper_models_flops_by_hand():
     assert work.largest == (1, 2 * slots, 512, 2048)
 
 
-def test_each_turn_is_set_against_the_limit_around_it(monkeypatch):
+def test_each_turn_is_set_against_its_rounds_limit(monkeypatch):
     class Drifting:
         rates = iter([10, 20, 40, 80, 160])
 
@@ -46,9 +46,9 @@ def test_each_turn_is_set_against_the_limit_around_it(monkeypatch):
 
     monkeypatch.setattr(timing, "turn", lambda run: run())
     seconds, limits = timing.in_turns({"a": lambda: 1.0, "b": lambda: 4.0}, Drifting(), 2)
-    assert limits["a"].tolist() == [15, 60] and limits["b"].tolist() == [30, 120]
-    found = timing.figures(seconds["b"], limits["b"], 8, flops.Work(60, flops.Product(1, 1, 1, 1)))
-    assert found["matmul_fraction"] == {"median": 0.3125, "least": 0.125, "most": 0.5}
+    assert limits.tolist() == [20, 80]
+    found = timing.figures(seconds["b"], limits, 8, flops.Work(60, flops.Product(1, 1, 1, 1)))
+    assert found["matmul_fraction"] == {"median": 0.4688, "least": 0.1875, "most": 0.75}
     assert found["per_s"]["median"] == 2
 
 
@@ -60,7 +60,7 @@ def test_pytorch_dreams_the_same_dream(aids):
     workloads = Workloads(tiny(model__layers=2, model__copy_logit=aids, model__action_everywhere=aids))
     step = workloads.model_alone(16, 5)
     step.arguments[1].history.first[:4, -1] = True
-    assert logit_error(workloads, step.arguments) < 1e-5
+    assert logit_error(workloads, step.arguments, Rival(workloads, step.arguments)) < 1e-5
     _, ours = jax.jit(step.function)(*step.arguments)
     rival = Rival(workloads, step.arguments)
     tokens, reward, done = (np.stack(part, 1) for part in zip(*rival.one_pass(), strict=True))

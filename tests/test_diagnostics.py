@@ -13,6 +13,8 @@ from tokwm_jax.core.types import EnvOptions, Task
 from tokwm_jax.diagnostics import dreams, model, position, recording, task
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
+from tokwm_jax.method.agent import Params
+from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import ModelLearner
 from tokwm_jax.method.networks import Networks
 
@@ -97,6 +99,35 @@ def test_real_returns_stop_at_a_termination_and_are_unknown_past_a_time_limit():
     rows = replay.Rows(None, None, np.full((3, 3), 4.0), first, None, terminal)
     returns, whole = dreams.real_returns(rows, 0.5)
     assert returns[:2].tolist() == [7, 6] and whole.tolist() == [True, True, False]
+
+
+def test_imagined_and_real_returns_start_from_the_same_state():
+    """Row t pays t. The model is told so, through its tokens, for the step after a start."""
+    config, time = tiny(imagine__horizon=1), np.arange(30)[None]
+    networks, store = Networks(config, 1), replay.empty(1, 1, 30, 16)
+    replay.add(store, 0, replay.Rows(time[..., None], time % 18, time, time == 0, time < 0, time < 0))
+    params = Params(None, {}, {}, None, reward_scale.RewardScale(np.array([5.0]), np.ones(1)))
+    dreamer = dreams.Dreamer(config, networks, params, store)
+
+    def imagine(model, policy, start, legal, noise):
+        following = start.rows.tokens[:, -1:, 0] + 1
+        return Dream(None, None, following / 5, np.full(following.shape, -20.0))
+
+    dreamer._imagine = imagine
+    found = dreamer.returns(0, COUNTING.legal, np.random.default_rng(0))
+    assert found["return_imagined"] == pytest.approx(found["return_real"]) and 13 < found["return_real"] < 17
+    assert found["return_correlation"] == pytest.approx(1)
+
+
+def test_two_games_that_only_two_frames_tell_apart():
+    """One shows tokens 0 and 1 in turn, and the other 0 and 2."""
+    config, time = tiny(), np.arange(512)[None]
+    networks, store = Networks(config, 2), replay.empty(2, 1, 512, 16)
+    for game in range(2):
+        tokens = time[..., None] % 2 * (game + 1)
+        replay.add(store, game, replay.Rows(tokens, time * 0, time, time == 0, time < 0, time < 0))
+    accuracy = task.identify(networks, randomised(pretrained.shapes(config, 2).model), store)
+    assert accuracy[:, 0].mean() < 0.8 and accuracy[:, 1].tolist() == [1, 1]
 
 
 def test_a_recorded_position_belongs_to_its_frame(tmp_path):

@@ -49,6 +49,8 @@ def _run(config: Config, options: argparse.Namespace, folder: Path) -> None:
         kernel = config.attention_kernel()
         model = _check_folders(config, folder, online, own, given)
     hosts.require_same(repr((options.command, config)), "their command or settings")
+    dtype = devices.compute_dtype(config.precision).name
+    hosts.require_same(repr((jax.local_device_count(), dtype, kernel)), "their devices")
     hosts.require_same(repr(model and origin(model)), "their pretrained model")
 
     pretrains = own and not hosts.gather((folder / "pretrain" / pretrained.FOLDER).exists()).all()
@@ -73,7 +75,6 @@ def _run(config: Config, options: argparse.Namespace, folder: Path) -> None:
                 )
             plan.check_fits(plan.make(config, pretrains, online), folder)
             held.enter_context(workdir.locked(folder))
-        dtype = devices.compute_dtype(config.precision).name
         hardware = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
         log.info("Running in %s on %s, in %s, with %s attention", folder, hardware, dtype, kernel)
         if online:
@@ -146,6 +147,7 @@ def pretrain(config: Config, folder: Path) -> None:
     )
 
     weights = pretrained.Weights(tokenizer, state.plastic, state.scale)
+    hosts.require_same(checkpoint.digest(weights), "their pretrained weights")
     pretrained.save(folder, pretrained.Pretrained(weights, names, steps * len(names)), config)
 
 

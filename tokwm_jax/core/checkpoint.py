@@ -152,6 +152,7 @@ class Checkpoints:
             )
         with hosts.together():
             if newest[hosts.index()] > newest.min():  # another host did not finish that save
+                log.warning("Host %d lacks checkpoint %s; going back one", newest.argmin(), numbered[-1])
                 stored = read(self.folder / f"{newest.min():06d}") if newest.min() else None
                 files.remove_folder(numbered[-1])
         return stored

@@ -50,8 +50,8 @@ def compute_dtype(precision: str) -> Any:
     return jnp.dtype(precision)
 
 
-def has_flash_attention() -> bool:
-    """cuDNN's kernel needs an NVIDIA GPU of the Ampere generation or later."""
+def is_ampere_or_later() -> bool:
+    """Whether the device is an NVIDIA GPU that cuDNN's attention supports."""
     device = jax.local_devices()[0]
     nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version
     return nvidia and float(device.compute_capability) >= 8

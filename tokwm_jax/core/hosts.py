@@ -8,6 +8,8 @@ import atexit
 import contextlib
 import logging
 import os
+import sys
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +25,7 @@ from tokwm_jax.core.errors import InputError, RunError
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 60  # after which a host counts as lost
+GRACE_SECONDS = 3  # for the others to give their own messages, before host 0 takes the coordinator away
 
 
 def check_address(hosts: int, host: int | None, coordinator: str | None) -> None:
@@ -48,6 +51,8 @@ def connected(hosts: int, host: int | None, coordinator: str | None) -> Iterator
         return
     log.info("Host %d of %d is waiting for the others at %s", host, hosts, coordinator)
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from us
+    # Only host 0 writes the compilation cache. On a hit it would leave the others waiting for its share.
+    os.environ["XLA_FLAGS"] = "--xla_gpu_shard_autotuning=false " + os.environ.get("XLA_FLAGS", "")
     with interrupt.immediate_signals():  # there is nothing to save yet, and the wait can be long
         jax.distributed.initialize(
             coordinator,
@@ -61,16 +66,22 @@ def connected(hosts: int, host: int | None, coordinator: str | None) -> Iterator
     try:
         with interrupt.agreed(lambda *numbers: gather(numbers).max(0)):
             yield
-    except (InputError, RunError, interrupt.Interrupted):
-        raise  # the others are stopping too
-    except Exception as error:
-        # At exit JAX would wait for the others, who are gone or waiting for us, and then abort.
-        atexit.register(os._exit, 1)
+    except interrupt.Interrupted:
+        raise  # all hosts have saved, and part in good order
+    except BaseException as error:
+        atexit.register(_leave, 2 if isinstance(error, InputError) else 1, 0 if host else GRACE_SECONDS)
         if "Gloo" in str(error) or "NCCL" in str(error):
             raise RunError(
                 f"lost touch with another host; start all of them again to continue ({str(error)[:200]})"
             ) from error
         raise
+
+
+def _leave(status: int, seconds: float) -> None:
+    """Skips JAX's own exit, which would wait for hosts that are gone or waiting for us, and then abort."""
+    sys.stdout.flush()
+    time.sleep(seconds)
+    os._exit(status)
 
 
 def count() -> int:

@@ -28,7 +28,9 @@ def identify(networks: Networks, model: Tree, store: replay.Replay) -> np.ndarra
         arguments = (tokens, first, nobody, nobody.astype(bool))
         return networks.conditioner.apply({"params": params}, *arguments, method="task_vector")
 
-    time = np.linspace(0, store.written - 1, SAMPLES).T.astype(int).ravel()
+    # Drawn at random, because even spacing could lock onto a game's own rhythm.
+    drawn = np.random.default_rng(0).integers(store.written[:, None], size=(games, SAMPLES))
+    time = np.sort(drawn).ravel()
     places = replay.Places(np.repeat(np.arange(games), SAMPLES), np.zeros_like(time), time)
     rows, accuracy = replay.windows(store, places, history), []
     for seen in range(1, history + 1):

@@ -43,16 +43,18 @@ class NetworksConfig:
 
     def attention_kernel(self) -> str:
         """Either "xla" or "cudnn". cuDNN has no fallback of its own, so its rules are checked here."""
+        if self.attention == "xla":
+            return "xla"
         sizes = [self.model.width // heads for heads in (self.model.heads, self.policy.heads)]
         needs = {
-            "an NVIDIA GPU of the Ampere generation or later": devices.has_flash_attention(),
+            "an NVIDIA GPU, Ampere or later, on which its trial passes": attention.flash_works(),
             "precision=bfloat16": devices.compute_dtype(self.precision) == jnp.bfloat16,
             "head sizes that are multiples of 8, up to 128": all(map(attention.flash_accepts, sizes)),
         }
         missing = [need for need, met in needs.items() if not met]
         if self.attention == "cudnn" and missing:
             raise InputError(f"attention=cudnn needs {' and '.join(missing)}; use attention=auto")
-        return "xla" if missing or self.attention == "xla" else "cudnn"
+        return "xla" if missing else "cudnn"
 
 
 class Networks:

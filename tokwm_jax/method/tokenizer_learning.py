@@ -97,10 +97,12 @@ class TokenizerLearner:
         params, optimiser, metrics, encoded = self.optimiser.descend(
             lambda params: self.loss(params, *batch), state.params, state.optimiser
         )
-        vectors, tokens = (rearrange(devices.gather(x), "b k ... -> (b k) ...") for x in encoded)
+        own = [rearrange(x, "b k ... -> (b k) ...") for x in encoded]
+        vectors, tokens = map(devices.gather, own)
         counts, codebook, usage = jnp.bincount(tokens, length=codes), params["codebook"], state.usage
         if config.codebook == "ema":
-            sums = jax.ops.segment_sum(vectors, tokens, codes)
+            # A GPU adds these in no fixed order, so devices that each summed the whole would drift apart.
+            sums = devices.total(jax.ops.segment_sum(own[0], own[1], codes))
             codebook, usage = ema_codebook(codebook, usage, counts, sums, config.ema_decay)
         idle = jnp.where(counts > 0, 0, state.idle + 1)
         if config.revive_after:

@@ -4,10 +4,18 @@ Queries, keys and values are [B, heads, length, head size], `mask` is [B, 1, que
 the result is [B, query length, heads, head size].
 """
 
+import functools
+import logging
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from einops import rearrange
 from jax import Array
+
+from tokwm_jax.core import devices
+
+log = logging.getLogger(__name__)
 
 
 def plain(query: Array, key: Array, value: Array, mask: Array) -> Array:
@@ -31,3 +39,25 @@ def flash(query: Array, key: Array, value: Array, mask: Array) -> Array:
         query, key, value = (jnp.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)]) for x in (query, key, value))
         mask = jnp.pad(mask, [(0, 0), (0, 0), (0, 1), (0, 1)]).at[..., -1, -1].set(True)
     return jax.nn.dot_product_attention(query, key, value, mask=mask, implementation="cudnn")[:, :length]
+
+
+@functools.cache
+def flash_works() -> bool:
+    """Tries the kernel and its gradient once against `plain`: what cuDNN accepts varies with its version."""
+    if not devices.is_ampere_or_later():
+        return False
+    x = jax.random.normal(jax.random.key(0), (3, 2, 2, 17, 64), jnp.bfloat16)
+    mask = jnp.stack([jnp.tri(17, dtype=bool), jnp.eye(17, dtype=bool)])[:, None]
+
+    def gradient(attend: Callable[..., Array]) -> Array:
+        return jax.jit(jax.grad(lambda x: jnp.square(attend(*x, mask)).sum()))(x).astype(jnp.float32)
+
+    try:
+        found, expected = gradient(flash), gradient(plain)
+        if jnp.linalg.norm(found - expected) < 0.05 * jnp.linalg.norm(expected):
+            return True
+        problem = "its result is wrong"
+    except (RuntimeError, ValueError) as error:
+        problem = str(error)[:200]
+    log.warning("cuDNN's attention does not work here: %s", problem)
+    return False
