@@ -2,7 +2,7 @@
 
     python -m benchmarks.soak --workdir runs/soak > experiments/results/soak.jsonl
 
-The `smoke` networks play `quick`'s games for ten times its steps. Each output row is the state of the
+The `smoke` networks play `quick`'s games for 480,000 steps. Each output row is the state of the
 process at one evaluation.
 """
 
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--workdir", required=True)
     workdir = parser.parse_args().workdir
     quick, cycles = resolve("quick"), 2
-    steps = 10 * quick.steps_per_game // cycles
+    steps = 120_000
     overrides = {
         "games": quick.games,
         "cycles": cycles,

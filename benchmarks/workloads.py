@@ -85,14 +85,19 @@ class Workloads:
         build = functools.partial(initial_params, self.config, self.networks)
         return random_weights(jax.eval_shape(build, self.weights, KEY))._replace(scale=self.weights.scale)
 
-    def windows(self, batch: int, length: int) -> Tree:
+    @functools.cached_property
+    def store(self) -> replay.Replay:
         rng = np.random.default_rng(0)
         store = replay.empty(self.games, 1, 1000, TOKENS)
         rows = store.rows
         rows.tokens[:] = rng.integers(self.config.tokenizer.codes, size=rows.tokens.shape)
         rows.action[:] = rng.integers(NUM_ACTIONS, size=rows.action.shape)
         rows.reward[:], rows.first[:] = rng.random((2, *rows.reward.shape)) < 0.02
-        store.written[:] = 1000
+        store.written[:], store.priority[:], store.log_prob[:] = 1000, 1, -np.log(NUM_ACTIONS)
+        return store
+
+    def windows(self, batch: int, length: int) -> Tree:
+        rng, store = np.random.default_rng(0), self.store
         places = replay.uniform_places(store, replay.balanced(range(self.games), batch, rng), rng)
         return gather_windows(self.networks, store, places, length, rng)
 
@@ -171,7 +176,8 @@ class Workloads:
         config, params, legal = self.config, self.params, np.ones((self.games, NUM_ACTIONS), bool)
         learner = PolicyLearner(self.networks, config.imagine, config.targets, config.adapt.alpha, legal)
         state = PolicyState(params.policy, _zeros(jax.eval_shape(learner.optimiser.init, params.policy)))
-        arguments = (self.starts(), state, params.frozen, params.plastic, np.float32(0), KEY)
+        _, batch = learner.sample(self.store, np.arange(self.games), np.random.default_rng(0))
+        arguments = (batch, state, params.frozen, params.plastic, params.scale, np.float32(0), KEY)
         return Step(learner.step, arguments, config.imagine.batch, parallel=True)
 
     def work(self, name: str, *sizes: int | None) -> flops.Work:

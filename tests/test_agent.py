@@ -12,7 +12,7 @@ from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import checkpoint, devices, replay, reward_scale
 from tokwm_jax.core.types import AgentState, Task
 from tokwm_jax.envs import games
-from tokwm_jax.method import model_learning
+from tokwm_jax.method import model_learning, real_transitions
 from tokwm_jax.method.agent import Extras
 from tokwm_jax.protocol.collect import Player
 from tokwm_jax.protocol.driver import Driver
@@ -97,6 +97,24 @@ def test_acting_step_by_step_equals_the_policy_over_the_sequence():
     assert_allclose(rollout.extras.sigma, decision.sigma, rtol=1e-4)
 
 
+def test_real_transitions_fresh_from_the_policy_have_its_probabilities():
+    agent, rng = agent_with(), np.random.default_rng(0)
+    state, rollout = fresh(agent), play(agent, fresh(agent), 1, length=24)
+    store = agent.learn(state, rollout, task(1), 0.0, KEY)[0].host
+    played = real_transitions.sample(agent.networks, real_transitions.RealConfig(16, 4), store, [1], rng)
+    played.windows.known[:] = True
+    review = jax.jit(functools.partial(real_transitions.review, agent.networks))
+    decision, rows = review(
+        state.params.plastic, state.params.policy, played, np.tile(GAMES[1].legal, (16, 1))
+    )
+    now = np.take_along_axis(np.asarray(decision.log_probs), np.asarray(rows.action)[..., None], -1)[
+        :, :-1, 0
+    ]
+    valid = ~np.asarray(rows.first)[:, 1:]
+    assert valid.sum() > 20 and np.ptp(now[valid]) > 1e-3
+    assert_allclose(now[valid], played.log_prob[valid], atol=1e-5)
+
+
 def test_the_counting_game_lines_up_and_no_pair_spans_a_reset():
     agent = agent_with()
     state, rng = fresh(agent), np.random.default_rng(0)
@@ -105,7 +123,7 @@ def test_the_counting_game_lines_up_and_no_pair_spans_a_reset():
         for _ in range(3):  # the ring wraps
             rollout, _ = player.unroll(RandomAgent(), {}, Task(0, True, COUNTING.legal), 7, rng)
             counts = rollout.steps.frame[:, :-1, 0, :16, 0]
-            rollout = rollout._replace(extras=Extras(counts, np.ones((2, 7))))
+            rollout = rollout._replace(extras=Extras(counts, *np.ones((2, 2, 7))))
             state, _ = agent.learn(state, rollout, task(0), 0.0, KEY)
 
     learner, start = agent.model_learner, agent.networks.lead_in
@@ -130,7 +148,7 @@ def test_which_games_are_replayed(model_games, policy_games, monkeypatch):
     for name, learner in [("model", agent.model_learner), ("policy", agent.policy_learner)]:
 
         def spy(batch, *rest, name=name, update=learner.update):
-            seen[name] = np.bincount(batch.game, minlength=2).tolist()
+            seen[name] = np.bincount(getattr(batch, "start", batch).game, minlength=2).tolist()
             return update(batch, *rest)
 
         monkeypatch.setattr(learner, "update", spy)

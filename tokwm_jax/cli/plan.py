@@ -58,7 +58,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     # For each batch size: the parameters trained, and the numbers kept for each item of the batch.
     batches: dict[str, tuple[int, int]] = {}
     per_frame, per_window, per_rollout = _activations(config, networks)
-    row_bytes = sum(x.nbytes for x in jax.tree.leaves(replay.empty(1, 1, 1, TOKENS)[:2]))
+    row_bytes = sum(x.nbytes for x in jax.tree.leaves(replay.empty(1, 1, 1, TOKENS)[:3]))
     host, disk = plan.host, plan.disk
     if pretraining:
         steps = plan.steps["pretraining"] = config.pretrain.steps_per_game * len(config.pretraining_games)
@@ -77,6 +77,10 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
 
     values = settings.flatten(dataclasses.asdict(config))
     count = jax.local_device_count() * config.hosts  # a dry run has not met the other hosts
+    if online:
+        settings.require_multiple(
+            "imagine.real.batch", config.imagine.real.batch, "the number of devices", count
+        )
     for key, (trained, activations) in batches.items():
         settings.require_multiple(key, values[key], "the number of devices", count)
         size = devices.compute_dtype(config.precision).itemsize
@@ -98,6 +102,8 @@ def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
     frames = imagination.context_length(networks) + config.imagine.horizon
     encoder = TOKENS * (policy.frame_layers * layer(policy.hidden, policy.heads, TOKENS) + 4 * model.width)
     rollout = frames * (encoder + policy.temporal_layers * layer(policy.hidden, policy.heads, frames))
+    real = config.imagine.real  # its frames are shared out over the rollouts
+    rollout += rollout * real.batch * (policy.window + real.length) // (frames * config.imagine.batch)
     return frame, window, max(rollout, 4 * model.layers * slots * model.width)
 
 

@@ -97,9 +97,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": _SMALL
     | {
         "games": ("Krull", "MsPacman"),
-        "steps_per_game": 24_000,
+        "steps_per_game": 32_000,
         "env.life_loss_ends_episode": True,
-        "evaluation.every": 12_000,
+        "evaluation.every": 16_000,
         "evaluation.episodes": 8,
         "evaluation.max_steps": 2500,  # a player that stands still in Krull never dies
         "tokenizer.codes": 256,
@@ -107,13 +107,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pretrain.steps_per_game": 12_000,
         "pretrain.tokenizer.epochs": 1.5,
         "pretrain.model.updates": 1500,
-        "imagine.batch": 64,
-        "imagine.horizon": 8,
+        "adapt.updates": 2,
+        "imagine.batch": 32,
+        "imagine.horizon": 4,
+        "imagine.real.batch": 16,
         "imagine.rate": 3e-4,
+        "imagine.cosine_periods": 0,
         # Where the model sees no reward, these keep noise from turning the policy into one held action.
         "imagine.advantage_floor": 0.1,
-        "imagine.entropy_weight": 0.3,
-        "imagine.entropy_target": 0.7,
+        "imagine.entropy_weight": 0.1,
+        "imagine.entropy_target": 1.0,
         "imagine.discount": 0.97,
     },
     "paper": {},

@@ -25,6 +25,7 @@ class Replay(NamedTuple):
 
     rows: Rows  # [G, environments, capacity]
     priority: np.ndarray  # float32 [G, environments, capacity]
+    log_prob: np.ndarray  # the same shape: of each action, when it was chosen
     written: np.ndarray  # int64 [G]: rows ever added to each environment's stream
 
 
@@ -40,14 +41,15 @@ def empty(games: int, envs: int, capacity: int, tokens: int) -> Replay:
     shape = (games, envs, capacity)
     scalars = (np.zeros(shape, dtype) for dtype in (np.int8, np.float32, bool, bool, bool))
     rows = Rows(np.zeros((*shape, tokens), np.int16), *scalars)
-    return Replay(rows, np.zeros(shape, np.float32), np.zeros(games, np.int64))
+    return Replay(rows, np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(games, np.int64))
 
 
-def add(replay: Replay, game: int, rows: Rows, priority: np.ndarray | float = 1.0) -> None:
+def add(replay: Replay, game: int, rows: Rows, priority: Tree = 1.0, log_prob: Tree = 0.0) -> None:
     """Appends rows [environments, T]."""
     length, capacity = rows.action.shape[1], replay.priority.shape[2]
     slots = (replay.written[game] + np.arange(length)) % capacity
-    for store, new in zip((*replay.rows, replay.priority), (*rows, priority), strict=True):
+    stores = (*replay.rows, replay.priority, replay.log_prob)
+    for store, new in zip(stores, (*rows, priority, log_prob), strict=True):
         store[game][:, slots] = new
     replay.written[game] += length
 
@@ -92,6 +94,12 @@ def windows(replay: Replay, ends: Places, length: int) -> Tree:
     time = np.maximum(ends.time[:, None] + np.arange(1 - length, 1), oldest)
     rows = Rows(*(store[ends.game[:, None], ends.env[:, None], time % capacity] for store in replay.rows))
     return rows._replace(first=rows.first | (time == oldest))
+
+
+def log_probs(replay: Replay, ends: Places, length: int) -> np.ndarray:
+    """Of the actions in those `windows`."""
+    time = ends.time[:, None] + np.arange(1 - length, 1)
+    return replay.log_prob[ends.game[:, None], ends.env[:, None], time % replay.log_prob.shape[2]]
 
 
 def set_priority(replay: Replay, places: Places, priority: np.ndarray) -> None:

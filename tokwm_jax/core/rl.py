@@ -67,14 +67,31 @@ def step_weights(discounts: Array) -> Array:
     return jnp.cumprod(earlier, -1)
 
 
-def generalised_advantages(rewards: Array, discounts: Array, values: Array, trace_decay: float) -> Array:
-    """GAE [B, T]. Reward and discount t lie between values t and t + 1, so `values` is [B, T + 1]."""
+def generalised_advantages(
+    rewards: Array, discounts: Array, values: Array, trace_decay: float | Array
+) -> Array:
+    """GAE [B, T]. Reward and discount t lie between values t and t + 1, so `values` is [B, T + 1].
+
+    `trace_decay` may be [B, T]: how much of advantage t + 1 reaches advantage t.
+    """
     chex.assert_equal_shape([rewards, discounts, values[:, 1:]])
     errors = rewards + discounts * values[:, 1:] - values[:, :-1]
 
     def earlier(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, discount = row
-        advantage = error + discount * trace_decay * later
+        error, decay = row
+        advantage = error + decay * later
         return advantage, advantage
 
-    return jax.lax.scan(earlier, jnp.zeros_like(errors[:, 0]), (errors.T, discounts.T), reverse=True)[1].T
+    rows = errors.T, (discounts * trace_decay).T
+    return jax.lax.scan(earlier, jnp.zeros_like(errors[:, 0]), rows, reverse=True)[1].T
+
+
+def off_policy_advantages(
+    rewards: Array, discounts: Array, values: Array, ratios: Array, trace_decay: float
+) -> Array:
+    """V-trace (Espeholt et al., 2018), whose targets are `values + ratios * advantages`.
+
+    `ratios` [B, T] are each action's probability now over then, clipped at 1. A 0 cuts the trace.
+    """
+    following = jnp.concatenate([ratios[:, 1:], jnp.zeros_like(ratios[:, :1])], 1)
+    return generalised_advantages(rewards, discounts, values, trace_decay * following)

@@ -43,6 +43,7 @@ class Carry(NamedTuple):
 class Extras(NamedTuple):
     tokens: Array
     sigma: Array
+    log_prob: Array
 
 
 def initial_params(config: MethodConfig, networks: Networks, weights: Weights, key: Key) -> Params:
@@ -118,7 +119,8 @@ class WorldModelAgent:
             policy, tokens[:, None], first[:, None], film, legal, carry.cache
         )
         action = rl.sample(decision.log_probs[:, 0], jax.random.uniform(key, first.shape))
-        return action, Carry(history, cache), Extras(tokens, decision.sigma[:, 0])
+        log_prob = jnp.take_along_axis(decision.log_probs[:, 0], action[:, None], 1)[:, 0]
+        return action, Carry(history, cache), Extras(tokens, decision.sigma[:, 0], log_prob)
 
     def learn(
         self, state: AgentState, rollout: Rollout, task: Task, progress: float, key: Key
@@ -128,7 +130,7 @@ class WorldModelAgent:
         own = hosts.own_generator(rng)
         _, reward, first, last, terminal = (x[:, :-1] for x in rollout.steps)
         rows = replay.Rows(rollout.extras.tokens, rollout.actions, reward, first, last, terminal)
-        replay.add(store, game, rows, _priority(rollout.extras.sigma))
+        replay.add(store, game, rows, _priority(rollout.extras.sigma), rollout.extras.log_prob)
         games = {"all": np.flatnonzero(store.written), "current": np.array([game])}
         logged: dict[str, list[Metrics]] = {"model": [], "policy": []}
 
@@ -140,10 +142,9 @@ class WorldModelAgent:
 
         policy = PolicyState(params.policy, optimisers.policy)
         for _ in range(config.imagine.updates):
-            places, batch = self.policy_learner.sample(store, games[config.imagine.games], own)
-            policy, metrics, sigma = self.policy_learner.update(
-                batch, policy, params.frozen, model.plastic, np.float32(progress), streams.draw_key(rng)
-            )
+            places, drawn = self.policy_learner.sample(store, games[config.imagine.games], own)
+            fixed = (params.frozen, model.plastic, model.scale, np.float32(progress), streams.draw_key(rng))
+            policy, metrics, sigma = self.policy_learner.update(drawn, policy, *fixed)
             replay.set_priority(store, places, hosts.own_rows(_priority(sigma)))
             logged["policy"].append(metrics)
 

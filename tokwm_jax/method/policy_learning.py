@@ -11,14 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import devices, hosts, optim, replay, rl
+from tokwm_jax.core import devices, hosts, optim, replay, reward_scale, rl
 from tokwm_jax.core.replay import Places, Replay
+from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import Key, Metrics, Tree
-from tokwm_jax.method import imagination, losses
+from tokwm_jax.method import imagination, losses, real_transitions
 from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import TargetsConfig, Windows, assemble, gather_windows
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.real_transitions import Played, RealConfig
 from tokwm_jax.nets.policy import Decision, temperature
 from tokwm_jax.nets.tokenizer import TOKENS
 
@@ -50,6 +52,12 @@ class PolicyLearningConfig:
     cosine_periods: int = stated(
         200, "T_max: steps of the cosine schedule in each game; 0 is none", at_least=0
     )
+    real: RealConfig = RealConfig()
+
+
+class PolicyBatch(NamedTuple):
+    start: Windows  # the states to imagine from, with their real context
+    played: Played | None = None
 
 
 class PolicyState(NamedTuple):
@@ -110,13 +118,15 @@ class PolicyLearner:
         self.optimiser = optim.GroupedAdamW(groups, config.clip)
         self.update = devices.parallel(self.step)
 
-    def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> tuple[Places, Windows]:
-        """Start states with their real context, balanced over `games`."""
+    def sample(
+        self, store: Replay, games: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Places, PolicyBatch]:
+        """Balanced over `games`. Also says where the start states lie."""
         game = replay.balanced(games, hosts.share(self.config.batch), rng)
         starts = replay.start_places(store, game, self.config.prioritised, rng)
-        return starts, gather_windows(
-            self.networks, store, starts, imagination.context_length(self.networks), rng
-        )
+        start = gather_windows(self.networks, store, starts, imagination.context_length(self.networks), rng)
+        played = real_transitions.sample(self.networks, self.config.real, store, games, rng)
+        return starts, PolicyBatch(start, played)
 
     def review(self, model: Tree, policy: Tree, start: Tree, dream: Dream, legal: Array) -> Decision:
         """The decisions that the policy took in a dream, and its view of the last state: [B, H + 1].
@@ -130,11 +140,29 @@ class PolicyLearner:
         decision, _ = self.networks.decide(policy, tokens[:, lead_in:], first[:, lead_in:], film, legal)
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
+    def _real_loss(
+        self, model: Tree, policy: Tree, scale: RewardScale, played: Tree
+    ) -> tuple[Array, Metrics]:
+        game = played.windows.game
+        legal, divisors = (
+            jnp.asarray(self.legal)[game],
+            reward_scale.divisors(scale, self.targets.scale_floor),
+        )
+        decision, rows = real_transitions.review(self.networks, model, policy, played, legal)
+        return real_transitions.loss(self.config, decision, rows, played.log_prob, divisors[game], legal)
+
     def step(
-        self, start: Tree, state: PolicyState, frozen: Tree, plastic: Tree, progress: Array, key: Key
+        self,
+        batch: Tree,
+        state: PolicyState,
+        frozen: Tree,
+        plastic: Tree,
+        scale: RewardScale,
+        progress: Array,
+        key: Key,
     ) -> tuple[PolicyState, Metrics, Array]:
         """Also returns the critic's sigma at each start state, its new priority."""
-        config = self.config
+        config, (start, played) = self.config, batch
         model, legal = assemble(frozen, plastic, self.lora_alpha), jnp.asarray(self.legal)[start.game]
         noise = devices.uniform(key, (len(legal), config.horizon, 1 + TOKENS))
         dream = imagination.imagine(self.networks, model, state.policy, start, legal, noise)
@@ -143,6 +171,9 @@ class PolicyLearner:
         def loss(policy: Tree) -> tuple[Array, tuple[Metrics, Array]]:
             decision = self.review(model, policy, start, dream, legal)
             value, metrics = actor_critic_loss(config, decision, dream.action, dream.reward, done, legal)
+            if played is not None:
+                real_value, real_metrics = self._real_loss(model, policy, scale, played)
+                value, metrics = value + real_value, metrics | real_metrics
             return value, (metrics, decision.sigma[:, 0])
 
         factor = optim.cosine_factor(progress, config.cosine_periods)

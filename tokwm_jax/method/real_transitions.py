@@ -1,0 +1,83 @@
+"""The actor-critic's loss on replayed real play, corrected by V-trace. It is not part of the paper.
+
+A small model dreams of rewards that the game never pays. This loss ties the policy to those that it does.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core import hosts, replay, rl
+from tokwm_jax.core.settings import chosen
+from tokwm_jax.core.types import Metrics, Tree
+from tokwm_jax.method import losses
+from tokwm_jax.method.model_learning import Windows, gather_windows
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.nets.policy import Decision
+
+if TYPE_CHECKING:
+    from tokwm_jax.method.policy_learning import PolicyLearningConfig
+
+REWARD_CLIP = 5.0  # in scaled rewards: no Huber loss stands between a rare bonus and the critic here
+
+
+@dataclasses.dataclass(frozen=True)
+class RealConfig:
+    batch: int = chosen(0, "windows of real play that join each policy update; 0 is none", at_least=0)
+    length: int = chosen(16, "transitions in each", at_least=1)
+
+
+class Played(NamedTuple):
+    windows: Windows  # the policy's context, then `length + 1` rows
+    log_prob: np.ndarray  # [B, length]
+
+
+def sample(
+    networks: Networks, config: RealConfig, store: replay.Replay, games: np.ndarray, rng: np.random.Generator
+) -> Played | None:
+    if not config.batch:
+        return None
+    ends = replay.uniform_places(store, replay.balanced(games, hosts.share(config.batch), rng), rng)
+    windows = gather_windows(networks, store, ends, networks.config.policy.window + config.length, rng)
+    return Played(windows, replay.log_probs(store, ends, config.length + 1)[:, :-1])
+
+
+def review(
+    networks: Networks, model: Tree, policy: Tree, played: Tree, legal: Array
+) -> tuple[Decision, Tree]:
+    """The policy's present view of the last `length + 1` rows, and those rows."""
+    (rows, game, known), lead_in = played.windows, networks.lead_in
+    film = networks.film(model, rows.tokens, rows.first, game, known)
+    decision, _ = networks.decide(policy, rows.tokens[:, lead_in:], rows.first[:, lead_in:], film, legal)
+    return jax.tree.map(lambda x: x[:, -played.log_prob.shape[1] - 1 :], (decision, rows))
+
+
+def loss(
+    config: "PolicyLearningConfig",
+    decision: Decision,
+    rows: Tree,
+    log_prob: Array,
+    divisors: Array,
+    legal: Array,
+) -> tuple[Array, Metrics]:
+    """Eq. 12-14 and the entropy hinge, with the settings of `imagine`. Each step weighs its clipped ratio."""
+    valid, actions = ~rows.first[:, 1:], rows.action[:, :-1].astype(jnp.int32)
+    rewards = jnp.clip(rows.reward[:, 1:] / divisors[:, None], -REWARD_CLIP, REWARD_CLIP)
+    discounts, values = config.discount * ~rows.terminal[:, 1:], jax.lax.stop_gradient(decision.value)
+    decision = jax.tree.map(lambda x: x[:, :-1], decision)
+    now = jax.lax.stop_gradient(jnp.take_along_axis(decision.log_probs, actions[..., None], -1)[..., 0])
+    ratios = jnp.where(valid, jnp.exp(jnp.minimum(now - log_prob, 0)), 0)
+    advantages = rl.off_policy_advantages(rewards, discounts, values, ratios, config.trace_decay)
+
+    normalised = losses.normalise_advantages(advantages, valid, config.advantage_floor)
+    actor = jnp.mean(ratios * losses.actor_loss(decision.log_probs, actions, normalised))
+    returns = values[:, :-1] + advantages
+    critic = jnp.mean(ratios * losses.critic_loss(decision.value, decision.log_variance, returns))
+    entropy = rl.normalised_entropy(decision.log_probs, legal[:, None])
+    hinge = jnp.mean(losses.entropy_hinge(entropy, config.entropy_target))
+    metrics = {"real_actor_loss": actor, "real_critic_loss": critic, "real_ratio": ratios.mean()}
+    return actor + config.critic_weight * critic + config.entropy_weight * hinge, metrics
