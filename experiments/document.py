@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from experiments import benchmark_tables
 from tokwm_jax.analysis import metrics, runs
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import scores, settings
@@ -17,6 +18,7 @@ from tokwm_jax.protocol.config import ProtocolConfig
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments" / "results"
+PAPER_CPU = ("imagination-paper-cpu", "imagination-paper-cpu-batch1")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -119,6 +121,12 @@ TABLES: dict[str, Callable[[], str]] = {
     "probe changes": lambda: changes_table("probe"),
     "quick scores": lambda: scores_table("quick", 0),
     "soak": soak_table,
+    "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
+    "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
+    "scaling": lambda: markdown(*benchmark_tables.scaling("scaling-paper-cpu")),
+    "small steps": lambda: markdown(*benchmark_tables.small_steps()),
+    "small iteration": lambda: markdown(*benchmark_tables.small_iteration()),
+    "paper cost": lambda: markdown(*benchmark_tables.paper_cost()),
 }
 
 
