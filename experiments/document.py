@@ -59,18 +59,30 @@ def _summaries(study: str) -> list[dict[str, Any]]:
 
 
 def scores_table(study: str, digits: int) -> str:
-    rows = []
-    for summary in _summaries(study):
+    rows, summaries = [], _summaries(study)
+    held = all(game["held"] for summary in summaries for game in summary["scores"].values())
+    columns = ["random", *["held"] * held, "blindfolded", "just_trained", "final"]
+    for summary in summaries:
         for game, agnostic in zip(summary["games"], summary["modes"]["agnostic"]["returns"], strict=True):
-            found = [
-                summary["scores"][game][name] for name in ("random", "blindfolded", "just_trained", "final")
-            ]
+            found = [summary["scores"][game][name] for name in columns]
             cells = [
                 f"{score['mean']:,.{digits}f} ± {score['standard_error']:,.{digits}f}" for score in found
             ]
             rows.append([game, summary["seed"], *cells, f"{agnostic[-1]:,.{digits}f}"])
-    header = ["Game", "Seed", "Random", "Blindfolded", "Just trained", "Final", "Final, no task id"]
+    header = ["Game", "Seed", *(name.replace("_", " ").capitalize() for name in columns), "Final, no task id"]
     return markdown(header, sorted(rows))
+
+
+def diagnosis_table(study: str) -> str:
+    columns = {
+        f"{game}, {path.parent.name.replace('seed', 'seed ')}": figures
+        for path in sorted(RESULTS.glob(f"{study}/tokwm/seed*/diagnostics.json"))
+        for game, figures in json.loads(path.read_text())["agent"].items()
+    }
+    names = ["position_x_r2", "token_accuracy", "token_accuracy_of_copying", "perplexity"]
+    names += ["perplexity_wrong_actions", "reward_skill", "done_skill", "return_imagined", "return_real"]
+    rows = [[f"`{name}`", *(f"{columns[key][name]:z.3f}" for key in sorted(columns))] for name in names]
+    return markdown(["Figure", *sorted(columns)], rows)
 
 
 def changes_table(study: str) -> str:
@@ -120,6 +132,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "probe scores": lambda: scores_table("probe", 2),
     "probe changes": lambda: changes_table("probe"),
     "quick scores": lambda: scores_table("quick", 0),
+    "quick diagnosis": lambda: diagnosis_table("quick"),
     "soak": soak_table,
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
     "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
