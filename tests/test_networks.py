@@ -72,7 +72,7 @@ def test_the_action_changes_every_token_of_the_next_frame_but_not_the_policy():
         random_windows(1, 3, 32),
         jax.jit(lambda batch: whole_sequence(networks, model, policy, batch)),
     )
-    prediction, decision = run(batch)
+    prediction, decision = jax.block_until_ready(run(batch))  # JAX may still be reading `batch`
     batch.rows.action[0, -1] ^= 1
     other, other_decision = run(batch)
     assert (np.abs(other.token_logits - prediction.token_logits)[0, -1].max(-1) > 1e-5).all()
