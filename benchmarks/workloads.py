@@ -14,7 +14,7 @@ from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices, replay, reward_scale, streams, types
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Game, Task, Tree
 from tokwm_jax.method import imagination, pretrained
-from tokwm_jax.method.agent import WorldModelAgent, initial_params
+from tokwm_jax.method.agent import WorldModelAgent, param_shapes
 from tokwm_jax.method.model_learning import ModelLearner, ModelState, gather_windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
@@ -82,8 +82,8 @@ class Workloads:
 
     @functools.cached_property
     def params(self) -> Tree:
-        build = functools.partial(initial_params, self.config, self.networks)
-        return random_weights(jax.eval_shape(build, self.weights, KEY))._replace(scale=self.weights.scale)
+        shapes = param_shapes(self.config, self.networks, self.weights)
+        return random_weights(shapes)._replace(scale=self.weights.scale)
 
     @functools.cached_property
     def store(self) -> replay.Replay:

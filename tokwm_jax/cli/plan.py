@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from tokwm_jax.cli.config import Config
-from tokwm_jax.core import devices, replay, settings, streams
+from tokwm_jax.core import devices, replay, settings
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, imagination, pretrained
@@ -46,9 +46,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         return plan
 
     networks, weights = Networks(config, games), pretrained.shapes(config, games)
-    params = jax.eval_shape(
-        lambda *given: agent.initial_params(config, networks, *given), weights, streams.key(0, "shapes")
-    )
+    params = agent.param_shapes(config, networks, weights)
     tokenizer, model, plastic, policy = map(
         _count, (weights.tokenizer, weights.model, params.plastic, params.policy)
     )

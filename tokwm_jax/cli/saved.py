@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-
 from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.core import checkpoint, devices, files, settings, streams
+from tokwm_jax.core import checkpoint, devices, files, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import Game
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.method.agent import Params, WorldModelAgent, initial_params
+from tokwm_jax.method.agent import Params, WorldModelAgent, param_shapes
 
 _ANYWHERE = {"hosts": 1, "platform": "auto", "attention": "auto"}  # where it was trained does not bind us
 
@@ -45,8 +43,6 @@ def load(folder: Path, name: str = "latest") -> Saved:
     played = [games.load(game) for game in config.distinct_games]
     weights = pretrained.shapes(config, len(played))
     agent = WorldModelAgent(config, played, weights, config.env.count, config.most_steps_in_a_game)
-    shapes = jax.eval_shape(
-        lambda *given: initial_params(config, agent.networks, *given), weights, streams.key(0, "shapes")
-    )
+    shapes = param_shapes(config, agent.networks, weights)
     params = checkpoint.fill(shapes, {key.removeprefix("agent/params/"): x for key, x in arrays.items()})
     return Saved(config, played, agent, devices.on_first_device(params), facts["step"])

@@ -53,6 +53,12 @@ def initial_params(config: MethodConfig, networks: Networks, weights: Weights, k
     return Params(weights.tokenizer, frozen, plastic, networks.init_policy(policy_key), weights.scale)
 
 
+def param_shapes(config: MethodConfig, networks: Networks, weights: Weights) -> Params:
+    """Of `initial_params`. `weights` may be shapes too."""
+    build = functools.partial(initial_params, config, networks)
+    return jax.eval_shape(build, weights, streams.key(0, "shapes"))
+
+
 def _priority(sigma: Array) -> np.ndarray:
     """A diverged critic must not break the sampling: its loss stops the run, with the better message."""
     return np.nan_to_num(np.asarray(sigma), nan=1.0)

@@ -106,6 +106,13 @@ class Networks:
         result: Any = self.policy.apply({"params": policy}, tokens, first, film, legal, cache)
         return result
 
+    def decide_over(
+        self, model: Tree, policy: Tree, tokens: Array, first: Array, game: Array, known: Array, legal: Array
+    ) -> Decision:
+        """In one pass, for all but the first `lead_in` of the frames."""
+        film = self.film(model, tokens, first, game, known)
+        return self.decide(policy, tokens[:, self.lead_in :], first[:, self.lead_in :], film, legal)[0]
+
     def init_tokenizer(self, key: Key) -> Tree:
         return self.tokenizer.init(key, jnp.zeros((1, *FRAME_SHAPE), jnp.uint8))["params"]
 

@@ -135,9 +135,7 @@ class PolicyLearner:
         """
         tokens = jnp.concatenate([start.rows.tokens, dream.tokens], 1)
         first = jnp.concatenate([start.rows.first, jnp.zeros(dream.action.shape, bool)], 1)
-        film = self.networks.film(model, tokens, first, start.game, start.known)
-        lead_in = self.networks.lead_in
-        decision, _ = self.networks.decide(policy, tokens[:, lead_in:], first[:, lead_in:], film, legal)
+        decision = self.networks.decide_over(model, policy, tokens, first, start.game, start.known, legal)
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
     def _real_loss(

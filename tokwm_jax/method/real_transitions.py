@@ -50,9 +50,8 @@ def review(
     networks: Networks, model: Tree, policy: Tree, played: Tree, legal: Array
 ) -> tuple[Decision, Tree]:
     """The policy's present view of the last `length + 1` rows, and those rows."""
-    (rows, game, known), lead_in = played.windows, networks.lead_in
-    film = networks.film(model, rows.tokens, rows.first, game, known)
-    decision, _ = networks.decide(policy, rows.tokens[:, lead_in:], rows.first[:, lead_in:], film, legal)
+    rows, game, known = played.windows
+    decision = networks.decide_over(model, policy, rows.tokens, rows.first, game, known, legal)
     return jax.tree.map(lambda x: x[:, -played.log_prob.shape[1] - 1 :], (decision, rows))
 
 

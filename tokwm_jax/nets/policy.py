@@ -1,6 +1,7 @@
 """The actor-critic: an encoder within each frame, pooling, then a causal Transformer across frames."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -59,15 +60,10 @@ class Trunk(nn.Module):
         x += self.param("slots", embedding_init(width), x.shape[2:])
 
         x = rearrange(x, "b t k d -> (b t) 1 k d")
-        encoder = Transformer(
-            config.frame_layers,
-            config.heads,
-            config.hidden,
-            1,
-            dtype=self.dtype,
-            flash=self.flash,
-            name="frame",
+        stack = functools.partial(
+            Transformer, heads=config.heads, hidden=config.hidden, dtype=self.dtype, flash=self.flash
         )
+        encoder = stack(layers=config.frame_layers, window=1, name="frame")
         x = encoder(x, jnp.ones(x.shape[:2], bool))[0][:, 0]
         if config.pooling == "attention":
             query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
@@ -79,15 +75,7 @@ class Trunk(nn.Module):
             x = Dense(width, dtype=self.dtype, name="pool")(x)
 
         x = rearrange(x.astype(jnp.float32), "(b t) 1 d -> b t 1 d", b=len(tokens))
-        temporal = Transformer(
-            config.temporal_layers,
-            config.heads,
-            config.hidden,
-            config.window,
-            dtype=self.dtype,
-            flash=self.flash,
-            name="temporal",
-        )
+        temporal = stack(layers=config.temporal_layers, window=config.window, name="temporal")
         x, cache = temporal(x, first, cache)
         return x[:, :, 0].astype(jnp.float32), cache
 
