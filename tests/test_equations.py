@@ -250,3 +250,14 @@ def test_lora_merge():
     adapters = {"dense": {"kernel": {"down": A([[1.0, 0], [2, 0]]), "up": A([[3.0, 4], [9, 9]])}}}
     merged = lora.merge(params, adapters, alpha=4)["dense"]
     assert (merged["kernel"].tolist(), merged["bias"].tolist()) == ([[7, 8], [12, 17]], [1, 1])
+
+
+def test_siblings_are_judged_against_the_others_that_are_alive():
+    advantages = np.array([[1.0, 5], [2, 7], [6, 100], [0, 3], [0, 100], [3, 100]])
+    alive = advantages < 100
+    found = np.asarray(losses.against_siblings(advantages, alive, 3))
+    assert found[:, 0].tolist() == [-3, -1.5, 4.5, -1.5, -1.5, 3] and found[[0, 1, 3], 1].tolist() == [
+        -2,
+        2,
+        3,
+    ]

@@ -53,6 +53,19 @@ def test_start_states_are_half_prioritised_and_never_an_episodes_end():
     shares = np.bincount(places.time) / 20_000
     assert_allclose(shares, [0, 0, 1 / 6 + 0.05, 0, 1 / 6 + 0.05, 1 / 6 + 0.4], atol=0.01)
     assert shares[3] == 0
+    uniform = replay.start_places(store, np.ones(20_000, int), 0, np.random.default_rng(0))
+    assert_allclose(np.bincount(uniform.time) / 20_000, [0, 0, 1 / 3, 0, 1 / 3, 1 / 3], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("share", "expected"), [(0, [0, 2, 3]), (0.5, [0, 2, 2, 3]), (0.7, [0, *[2] * 5, 3])]
+)
+def test_the_current_game_has_at_least_its_share(share, expected):
+    store = replay.empty(4, 1, 4, 1)
+    for game in (2, 0, 3):
+        replay.add(store, game, numbered(0, 2))
+        assert game != 2 or replay.favouring(store, 2, share).tolist() == [2]
+    assert replay.favouring(store, 2, share).tolist() == expected
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 Rows follow the convention in `types`. A window may hold several episodes; `first` marks the cuts.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,6 +60,13 @@ def balanced(games: Sequence[int] | np.ndarray, count: int, rng: np.random.Gener
     return np.resize(rng.permutation(games), count).astype(np.int32)
 
 
+def favouring(replay: Replay, game: int, share: float) -> np.ndarray:
+    """The games that have rows, for `balanced`, with `game` repeated until it has at least `share`."""
+    games = np.flatnonzero(replay.written)
+    copies = math.ceil(round(share / (1 - share) * (len(games) - 1), 6))
+    return np.repeat(games, np.where(games == game, max(copies, 1), 1))
+
+
 def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -> Places:
     """Any stored row of each of the games [B]."""
     _, envs, capacity = replay.priority.shape
@@ -71,6 +79,11 @@ def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.r
     """Rows to imagine from, which no episode's end is. Each is drawn, with probability `prioritised`,
     in proportion to priority within its game, and otherwise uniformly."""
     capacity = replay.priority.shape[2]
+    if not prioritised:  # no need to read the whole replay
+        places = uniform_places(replay, game, rng)
+        while (ended := replay.rows.last[game, places.env, places.time % capacity]).any():
+            _, places.env[ended], places.time[ended] = uniform_places(replay, game[ended], rng)
+        return places
     env, time = np.zeros((2, len(game)), np.int64)
     for index in np.unique(game):
         written, chosen = replay.written[index], game == index

@@ -22,8 +22,8 @@ def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture:
 
     @jax.jit
     def measure(params: Tree, frames: Array, earlier: Array) -> tuple[Array, Array, Array]:
-        outputs: Tree = networks.tokenizer.apply({"params": params}, frames)
-        reconstruction, _, tokens = outputs
+        tokens = networks.tokenize(params, frames)
+        reconstruction = networks.decode(params, tokens)
         error = jnp.square(reconstruction - to_unit(frames)).mean(-1, keepdims=True)
         moving = moving_pixels(frames, earlier)
         sums = [x.sum((1, 2, 3)) for x in (error, jnp.ones_like(error), error * moving, moving)]

@@ -106,19 +106,15 @@ class WorldModelAgent:
         self, params: Params, carry: Carry, step: Step, task: Task, key: Key
     ) -> tuple[Array, Carry, Extras]:
         # Passing only what acting reads keeps the call cheap.
-        needed = (
-            params.tokenizer["encoder"],
-            params.tokenizer["codebook"],
-            params.plastic["conditioner"],
-            params.policy,
-        )
+        tokenizer = {name: part for name, part in params.tokenizer.items() if name != "decoder"}
+        needed = tokenizer, params.plastic["conditioner"], params.policy
         return self._compiled_act(needed, carry, step.frame, step.first, task, key)
 
     def _act(self, needed: Tree, carry: Carry, frame: Array, first: Array, task: Task, key: Key) -> Tree:
-        encoder, codebook, conditioner, policy = needed
+        tokenizer, conditioner, policy = needed
         game, known, legal = (jnp.broadcast_to(x, (len(frame), *x.shape)) for x in task)
         known &= "aware" in self.modes
-        tokens = self.networks.tokenize({"encoder": encoder, "codebook": codebook}, frame)
+        tokens = self.networks.tokenize(tokenizer, frame)
         history = carry.history.push(tokens, first)
         film = self.networks.film({"conditioner": conditioner}, *history, game, known)
         decision, cache = self.networks.decide(
@@ -137,7 +133,7 @@ class WorldModelAgent:
         _, reward, first, last, terminal = (x[:, :-1] for x in rollout.steps)
         rows = replay.Rows(rollout.extras.tokens, rollout.actions, reward, first, last, terminal)
         replay.add(store, game, rows, _priority(rollout.extras.sigma), rollout.extras.log_prob)
-        games = {"all": np.flatnonzero(store.written), "current": np.array([game])}
+        games = {"all": replay.favouring(store, game, config.current_share), "current": np.array([game])}
         logged: dict[str, list[Metrics]] = {"model": [], "policy": []}
 
         model = ModelState(params.plastic, optimisers.model, params.scale)

@@ -50,5 +50,11 @@ class MethodConfig(NetworksConfig):
     targets: TargetsConfig = TargetsConfig()
     pretrain: PretrainingConfig = PretrainingConfig()
     replay_capacity: int = chosen(100_000, "newest steps that replay keeps of each game", at_least=1)
+    current_share: float = chosen(
+        0.0,
+        "least share of each online batch for the game being played; 0 gives all equal shares",
+        at_least=0,
+        below=1,
+    )
     adapt: AdaptationConfig = AdaptationConfig()
     imagine: PolicyLearningConfig = PolicyLearningConfig()

@@ -51,6 +51,24 @@ def batch_mean(values: Array, alive: Array) -> Array:
     return devices.average(devices.masked_mean(values, alive))
 
 
+def against_siblings(advantages: Array, alive: Array, siblings: int) -> Array:
+    """Advantages [B, H] less the mean of their living siblings' at the same step. Not in the paper.
+
+    Siblings draw their tokens with the same random numbers, so this takes out luck and leaves the actions.
+    """
+    if siblings == 1:
+        return advantages
+    total, count = (x.reshape(-1, siblings, x.shape[1]).sum(1) for x in (advantages * alive, alive))
+    total, count = total.repeat(siblings, 0), count.repeat(siblings, 0)
+    return advantages - (total - advantages * alive) / jnp.maximum(count - alive, 1)
+
+
+def per_sigma(advantages: Array, sigma: Array) -> Array:
+    """Not in the paper. Eq. 13 is over the whole batch, where a game that pays often drowns one that seldom
+    does. The first state's sigma is one that no action of the rollout can change."""
+    return advantages / jax.lax.stop_gradient(sigma[:, :1])
+
+
 def normalise_advantages(advantages: Array, alive: Array, floor: float) -> Array:
     """Eq. 13. Absorbed steps stay out of the statistics."""
     centred = advantages - batch_mean(advantages, alive)

@@ -11,7 +11,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import chosen, require_multiple
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Key, Tree
-from tokwm_jax.nets import attention
+from tokwm_jax.nets import attention, sprites
 from tokwm_jax.nets.conditioner import Conditioner, ConditionerConfig, Film
 from tokwm_jax.nets.policy import Decision, Policy, PolicyConfig
 from tokwm_jax.nets.tokenizer import TOKENS, Tokenizer, TokenizerConfig
@@ -40,6 +40,12 @@ class NetworksConfig:
         # Rotary positions turn pairs of channels, so a head's size must be even.
         require_multiple("model.width", self.model.width, "twice model.heads", 2 * self.model.heads)
         require_multiple("model.width", self.model.width, "twice policy.heads", 2 * self.policy.heads)
+        if self.tokenizer.kind == "sprites" and self.tokenizer.codes != sprites.CODES:
+            raise InputError(
+                f"tokenizer.kind=sprites needs tokenizer.codes={sprites.CODES}, one for each cell"
+            )
+        if self.policy.surroundings and (self.tokenizer.kind, self.policy.pooling) != ("sprites", "dense"):
+            raise InputError("policy.surroundings needs tokenizer.kind=sprites and policy.pooling=dense")
 
     def attention_kernel(self) -> str:
         """Either "xla" or "cudnn". cuDNN has no fallback of its own, so its rules are checked here."""
@@ -63,18 +69,24 @@ class Networks:
     def __init__(self, config: NetworksConfig, games: int) -> None:
         dtype: Any = devices.compute_dtype(config.precision)
         codes, flash = config.tokenizer.codes, config.attention_kernel() == "cudnn"
-        self.config = config
+        self.config, self.games, self.sprites = config, games, config.tokenizer.kind == "sprites"
         self.tokenizer = Tokenizer(config.tokenizer, dtype)
         self.conditioner = Conditioner(config.conditioner, games, codes, config.model.width)
-        self.world_model = WorldModel(config.model, codes, config.conditioner.film_actions, dtype, flash)
-        self.policy = Policy(config.policy, codes, dtype, flash)
+        self.world_model = WorldModel(
+            config.model, codes, config.conditioner.film_actions, dtype, flash, self.sprites
+        )
+        self.policy = Policy(config.policy, codes, dtype, flash, self.sprites)
         self.lead_in = config.conditioner.history - 1  # frames before a window that only `film` reads
 
     def tokenize(self, tokenizer: Tree, frames: Array) -> Array:
+        if self.sprites:
+            return sprites.tokenize(sprites.Scenes(**tokenizer), frames)
         tokens: Any = self.tokenizer.apply({"params": tokenizer}, frames, method="tokenize")
         return tokens
 
     def decode(self, tokenizer: Tree, tokens: Array) -> Array:
+        if self.sprites:
+            return sprites.decode(sprites.Scenes(**tokenizer), tokens)
         frames: Any = self.tokenizer.apply({"params": tokenizer}, tokens, method="decode")
         return frames
 
@@ -114,6 +126,8 @@ class Networks:
         return self.decide(policy, tokens[:, self.lead_in :], first[:, self.lead_in :], film, legal)[0]
 
     def init_tokenizer(self, key: Key) -> Tree:
+        if self.sprites:
+            return sprites.blank(self.games)._asdict()
         return self.tokenizer.init(key, jnp.zeros((1, *FRAME_SHAPE), jnp.uint8))["params"]
 
     def init_model(self, key: Key) -> Tree:
@@ -130,6 +144,13 @@ class Networks:
     def policy_cache_shapes(self, batch: int) -> Cache:
         def example() -> Cache:
             return self.decide(self.init_policy(jax.random.key(0)), *self._blank_inputs(batch))[1]
+
+        return jax.eval_shape(example)
+
+    def model_cache_shapes(self, batch: int) -> Cache:
+        def example() -> Cache:
+            tokens, first, film, _ = self._blank_inputs(batch)
+            return self.predict(self.init_model(jax.random.key(0)), tokens, tokens[..., 0], first, film)[1]
 
         return jax.eval_shape(example)
 

@@ -32,6 +32,11 @@ class PolicyLearningConfig:
         "all", "imagine all games so far (rehearsal), or the current one", choices=("all", "current")
     )
     batch: int = stated(128, "imagined rollouts in a batch", at_least=1)
+    siblings: int = chosen(
+        1,
+        "rollouts that share a start state and the model's luck, and are judged against each other",
+        at_least=1,
+    )
     horizon: int = stated(15, "imagined steps H", at_least=1)
     prioritised: float = chosen(
         0.5, "share of start states drawn by the critic's sigma", at_least=0, at_most=1
@@ -39,6 +44,9 @@ class PolicyLearningConfig:
     discount: float = stated(0.99, "gamma_0 of Eq. 10", above=0, below=1)
     stop_threshold: float = stated(0.9, "a rollout is absorbed once p_done exceeds this", above=0, at_most=1)
     trace_decay: float = stated(0.95, "lambda of GAE", at_least=0, at_most=1)
+    per_sigma: bool = chosen(
+        False, "before Eq. 13, divide a rollout's advantages by the critic's sigma at its start"
+    )
     advantage_floor: float = chosen(1e-6, "smallest sigma in Eq. 13", above=0)
     critic_weight: float = stated(1.0, "weight of Eq. 14 beside Eq. 12", at_least=0)
     entropy_weight: float = stated(0.02, "eta, the weight of the entropy hinge", at_least=0)
@@ -84,7 +92,9 @@ def actor_critic_loss(
     decision = jax.tree.map(lambda x: x[:, :-1], decision)
     entropy = rl.normalised_entropy(decision.log_probs, legal[:, None])  # Eq. 5
     gate = losses.uncertainty_gate(decision.sigma, alive) if config.uncertainty_gate else 1.0
-    normalised = losses.normalise_advantages(advantages, alive, config.advantage_floor)  # Eq. 13
+    relative = losses.against_siblings(advantages, alive, config.siblings)
+    relative = losses.per_sigma(relative, decision.sigma) if config.per_sigma else relative
+    normalised = losses.normalise_advantages(relative, alive, config.advantage_floor)  # Eq. 13
     actor = jnp.mean(weights * losses.actor_loss(decision.log_probs, actions, normalised))  # Eq. 12
     critic = jnp.mean(weights * losses.critic_loss(decision.value, decision.log_variance, returns))  # Eq. 14
     hinge = jnp.mean(weights * gate * losses.entropy_hinge(entropy, config.entropy_target))
@@ -122,9 +132,11 @@ class PolicyLearner:
         self, store: Replay, games: np.ndarray, rng: np.random.Generator
     ) -> tuple[Places, PolicyBatch]:
         """Balanced over `games`. Also says where the start states lie."""
-        game = replay.balanced(games, hosts.share(self.config.batch), rng)
+        siblings = self.config.siblings
+        game = replay.balanced(games, hosts.share(self.config.batch) // siblings, rng)
         starts = replay.start_places(store, game, self.config.prioritised, rng)
         start = gather_windows(self.networks, store, starts, imagination.context_length(self.networks), rng)
+        starts, start = jax.tree.map(lambda x: x.repeat(siblings, 0), (starts, start))
         played = real_transitions.sample(self.networks, self.config.real, store, games, rng)
         return starts, PolicyBatch(start, played)
 
@@ -163,6 +175,7 @@ class PolicyLearner:
         config, (start, played) = self.config, batch
         model, legal = assemble(frozen, plastic, self.lora_alpha), jnp.asarray(self.legal)[start.game]
         noise = devices.uniform(key, (len(legal), config.horizon, 1 + TOKENS))
+        noise = noise.at[..., 1:].set(noise[:: config.siblings, :, 1:].repeat(config.siblings, 0))
         dream = imagination.imagine(self.networks, model, state.policy, start, legal, noise)
         done = losses.done_probability(dream.done_logit, self.targets.focal_alpha, self.targets.focal_gamma)
 

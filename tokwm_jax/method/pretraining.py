@@ -15,6 +15,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.logs import MetricsLog
 from tokwm_jax.core.progress import Progress
 from tokwm_jax.core.types import Metrics, Tree
+from tokwm_jax.method import sprite_learning
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
@@ -22,7 +23,7 @@ from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 from tokwm_jax.nets.tokenizer import TOKENS
 
 LOG_ROWS = 100  # in each stage's log
-CHUNK = 128  # frames to a call, where no gradient is needed
+CHUNK = 32  # frames to a call, where no gradient is needed
 
 
 class Part(NamedTuple):
@@ -68,6 +69,8 @@ class Pretrainer:
 
     def train_tokenizer(self) -> Tree:
         """Stage 1a."""
+        if self.networks.sprites:
+            return self._fit_sprites()
         config = self.config.pretrain.tokenizer
         learner = TokenizerLearner(self.networks, config)
 
@@ -87,6 +90,13 @@ class Pretrainer:
         updates = math.ceil(config.epochs * frames / config.batch)
         state = jax.jit(learner.init)(streams.key(self.seed, "tokenizer"))
         return self._fit("tokenizer", state, update, updates).params
+
+    def _fit_sprites(self) -> Tree:
+        """Too quick to need checkpoints. Every host fits the same frames: a share from each."""
+        rng, count = streams.generator(self.seed, hosts.own("frames")), hosts.share(sprite_learning.FRAMES)
+        own = [data.frames(rng.choice(rows, count)) for data, rows in self.training]
+        games = [np.concatenate(hosts.gather(frames)).astype(np.uint8) for frames in own]
+        return sprite_learning.fit(games, streams.generator(self.seed, "tokenizer"))._asdict()
 
     def train_model(self, tokenizer: Tree) -> ModelState:
         """Stage 1b. The tokenizer is no part of what is trained."""

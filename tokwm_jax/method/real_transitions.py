@@ -72,7 +72,8 @@ def loss(
     ratios = jnp.where(valid, jnp.exp(jnp.minimum(now - log_prob, 0)), 0)
     advantages = rl.off_policy_advantages(rewards, discounts, values, ratios, config.trace_decay)
 
-    normalised = losses.normalise_advantages(advantages, valid, config.advantage_floor)
+    relative = losses.per_sigma(advantages, decision.sigma) if config.per_sigma else advantages
+    normalised = losses.normalise_advantages(relative, valid, config.advantage_floor)
     actor = jnp.mean(ratios * losses.actor_loss(decision.log_probs, actions, normalised))
     returns = values[:, :-1] + advantages
     critic = jnp.mean(ratios * losses.critic_loss(decision.value, decision.log_variance, returns))

@@ -14,7 +14,8 @@ from tokwm_jax.core import rl
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.conditioner import Film
-from tokwm_jax.nets.layers import Dense, embed, embedding_init
+from tokwm_jax.nets.layers import Dense, embedding_init
+from tokwm_jax.nets.sprites import surroundings, token_embedding
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 TEMPERATURE_RANGE = (0.5, 4.0)
@@ -30,6 +31,7 @@ class PolicyConfig:
     pooling: str = stated(
         "attention", "a learned query, or a dense layer over all 16 tokens", choices=("attention", "dense")
     )
+    surroundings: bool = chosen(False, "dense pooling also reads where the sprites lie from each other")
     window: int = chosen(8, "frames in the causal stack's reach", at_least=1)
 
 
@@ -52,11 +54,12 @@ class Trunk(nn.Module):
     codes: int
     dtype: Any
     flash: bool
+    cells: bool
 
     @nn.compact
     def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
         config, width = self.config, film.scale.shape[-1]
-        x = film(embed(self.codes, width, "tokens")(tokens))
+        x = film(token_embedding(self.codes, width, self.cells)(tokens))
         x += self.param("slots", embedding_init(width), x.shape[2:])
 
         x = rearrange(x, "b t k d -> (b t) 1 k d")
@@ -69,6 +72,8 @@ class Trunk(nn.Module):
             query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
             x = nn.MultiHeadAttention(config.heads, dtype=self.dtype, name="pool")(query, x)
         else:
+            if config.surroundings:
+                x = jnp.concatenate([x, surroundings(rearrange(tokens, "b t k -> (b t) k"))], -1)
             x = Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
             # Most of the input is constant background, which would soon push the units out of range.
             x = nn.gelu(nn.LayerNorm(dtype=self.dtype, name="read_norm")(x))
@@ -96,13 +101,14 @@ class Policy(nn.Module):
     codes: int
     dtype: Any = jnp.float32
     flash: bool = False
+    cells: bool = False  # whether tokens are places on the sprites' grid
 
     @nn.compact
     def __call__(
         self, tokens: Array, first: Array, film: Film, legal: Array, cache: Cache | None = None
     ) -> tuple[Decision, Cache]:
         """Tokens are [B, T, K] and `legal` is [B, A]."""
-        x, cache = Trunk(self.config, self.codes, self.dtype, self.flash, name="trunk")(
+        x, cache = Trunk(self.config, self.codes, self.dtype, self.flash, self.cells, name="trunk")(
             tokens, first, film, cache
         )
         return Heads(name="heads")(x, legal), cache

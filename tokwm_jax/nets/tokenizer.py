@@ -18,6 +18,9 @@ TOKENS = GRID * GRID
 
 @dataclasses.dataclass(frozen=True)
 class TokenizerConfig:
+    kind: str = stated(
+        "vqvae", "codes for patches, or the places of sprites' colours", choices=("vqvae", "sprites")
+    )
     codes: int = stated(512, "codebook size V", at_least=2, at_most=32768)
     width: int = stated(512, "size of a code vector", at_least=1)
     channels: int = chosen(128, "channels of the 21x21 map; the 42x42 map has half", at_least=2)
