@@ -11,8 +11,8 @@ from typing import Any
 
 import jax
 
+from tokwm_jax.cli.arguments import Parser, split_overrides
 from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.cli.main import Parser, split_overrides
 from tokwm_jax.core import devices, files
 from tokwm_jax.core.errors import InputError, RunError
 

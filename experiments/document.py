@@ -12,12 +12,15 @@ from typing import Any
 
 from experiments import benchmark_tables
 from tokwm_jax.analysis import metrics, runs
+from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import scores, settings
+from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.protocol.config import ProtocolConfig
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments" / "results"
+SMALL = ("probe", "quick", "laptop")
 PAPER_CPU = ("imagination-paper-cpu", "imagination-paper-cpu-batch1")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -34,12 +37,12 @@ def _value(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def settings_table(of_protocol: bool) -> str:
-    protocol = {key for key, _, _ in settings.walk(ProtocolConfig())}
-    small = [{key: value for key, value, _ in settings.walk(resolve(name))} for name in ("probe", "quick")]
+def settings_table(part: Any) -> str:
+    shown = {key for key, _, _ in settings.walk(part)}
+    small = [{key: value for key, value, _ in settings.walk(resolve(name))} for name in SMALL]
     rows = []
     for key, value, field in settings.walk(resolve("paper")):
-        if (key in protocol) == of_protocol:
+        if key in shown:
             rule = field.metadata["rule"]
             others = [
                 "" if preset[key] == value else _value(preset[key]) + " (changed)" * rule.stated
@@ -51,7 +54,7 @@ def settings_table(of_protocol: bool) -> str:
             rows.append(
                 [f"`{key}`", meaning, f"{_value(value)} ({'stated' if rule.stated else 'chosen'})", *others]
             )
-    return markdown(["Key", "Meaning", "`paper`", "`probe`", "`quick`"], rows)
+    return markdown(["Key", "Meaning", *(f"`{name}`" for name in ("paper", *SMALL))], rows)
 
 
 def _summaries(study: str) -> list[dict[str, Any]]:
@@ -126,8 +129,9 @@ def soak_table() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "method settings": lambda: settings_table(of_protocol=False),
-    "protocol settings": lambda: settings_table(of_protocol=True),
+    "method settings": lambda: settings_table(MethodConfig()),
+    "protocol settings": lambda: settings_table(ProtocolConfig()),
+    "baseline settings": lambda: settings_table(BaselinesConfig()),
     "probe headline": probe_headline,
     "probe scores": lambda: scores_table("probe", 2),
     "probe changes": lambda: changes_table("probe"),

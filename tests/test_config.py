@@ -8,8 +8,9 @@ import pytest
 
 from tests.helpers import KEY
 from tokwm_jax.cli import plan, workdir
+from tokwm_jax.cli.arguments import split_overrides
 from tokwm_jax.cli.config import resolve
-from tokwm_jax.cli.main import main, split_overrides
+from tokwm_jax.cli.main import main
 from tokwm_jax.cli.presets import PRESETS
 from tokwm_jax.core.logs import Journal
 from tokwm_jax.method.networks import Networks

@@ -10,6 +10,7 @@ MAY_IMPORT = {
     "nets": {"core"},
     "method": {"core", "nets"},
     "diagnostics": {"core", "nets", "method"},
+    "viewer": {"core", "method"},
     "envs": {"core"},
     "baselines": {"core"},
     "protocol": {"core"},

@@ -66,7 +66,7 @@ def test_evaluation_takes_one_episode_from_each_environment_however_long():
 def test_the_blindfold_shows_unbroken_recordings_in_place_of_the_screen():
     task, rng, seen = Task(0, False, COUNTING.legal), np.random.default_rng(0), []
     options = EnvOptions(2, 0, 0, 99, False)
-    frames = play_episodes(RandomAgent(), {}, COUNTING.make(options), task, rng, record=True).frames
+    frames = play_episodes(RandomAgent(), {}, COUNTING.make(options), task, rng, record=(2, 9)).frames
     agent = Hashing(lambda step, task: seen.append((step.frame[1, 0, 0, 0], step.first[1])))
     play_episodes(agent, {"hash": 0}, COUNTING.make(options), task, rng, blindfold=frames[::-1])
     assert seen == [(0, True), (1, False), (2, False), (0, True), (1, False)]

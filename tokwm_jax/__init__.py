@@ -7,14 +7,39 @@ Axis letters, used in every shape comment:
     H  imagination horizon
 """
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokwm_jax.analysis.metrics import Changes, forgetting_and_transfer
+    from tokwm_jax.api import Imagined, Player, Run, load_run
+    from tokwm_jax.cli.config import get_config
+    from tokwm_jax.core.errors import InputError
+    from tokwm_jax.core.types import Agent, AgentState, Game, Rollout, Step, Task
 
 __version__ = "0.1.0.dev0"
-__all__ = ["get_config"]
+__all__ = [
+    "Agent",
+    "AgentState",
+    "Changes",
+    "Game",
+    "Imagined",
+    "InputError",
+    "Player",
+    "Rollout",
+    "Run",
+    "Step",
+    "Task",
+    "forgetting_and_transfer",
+    "get_config",
+    "load_run",
+]
 
 
-def get_config(preset: str = "paper") -> Any:
-    """A preset as an `ml_collections.ConfigDict`, for a config file to change and return."""
-    from tokwm_jax.cli.config import as_config_dict  # imports JAX, which `report` does without
-
-    return as_config_dict(preset)
+def __getattr__(name: str) -> Any:
+    """The public names load on first use, and those that need JAX last: `report` does without it."""
+    for module in ("core.errors", "core.types", "analysis.metrics", "cli.config", "api") * (name in __all__):
+        found = getattr(importlib.import_module(f"tokwm_jax.{module}"), name, None)
+        if getattr(found, "__module__", None) == f"tokwm_jax.{module}":
+            return found
+    raise AttributeError(f"module 'tokwm_jax' has no attribute {name!r}")

@@ -2,10 +2,14 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from tokwm_jax.analysis.runs import MODES, Evaluation, Run
 from tokwm_jax.core import scores
+from tokwm_jax.core.errors import InputError
 
 Matrix = list[list[float | None]]
 
@@ -25,9 +29,7 @@ def margins(cells: Matrix) -> dict[str, Any]:
     }
 
 
-def forgetting_and_transfer(
-    returns: Matrix, peaks: Sequence[float], sequence: Sequence[str]
-) -> tuple[Matrix, Matrix]:
+def changes(returns: Matrix, peaks: Sequence[float], sequence: Sequence[str]) -> tuple[Matrix, Matrix]:
     """F and Z, with a row for each distinct game and a column for each task trained.
 
     `returns[i][j]` is game i's after j tasks, from j = 0. `peaks[i]` is its largest absolute return.
@@ -49,6 +51,38 @@ def forgetting_and_transfer(
     return forgetting, transfer
 
 
+class Changes(NamedTuple):
+    """Section 4.2. The matrices are [game, game trained], with NaN where a cell is undefined."""
+
+    forgetting: float | None
+    transfer: float | None
+    forgetting_matrix: np.ndarray
+    transfer_matrix: np.ndarray
+
+
+def forgetting_and_transfer(returns: ArrayLike, peaks: ArrayLike | None = None) -> Changes:
+    """F and Z from `returns` [N, N + 1]: each game's before any training, and after each game.
+
+    `peaks` [N] are the normalisers: by default each row's largest absolute return. NaN is a missing return.
+    """
+    try:
+        table = np.array(returns, float)
+        scale = np.array(np.nan_to_num(np.abs(table)).max(-1) if peaks is None else peaks, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"returns and peaks must be arrays of numbers: {error}") from error
+    if table.ndim != 2 or table.shape[1] != len(table) + 1 or np.isinf(table).any():
+        raise InputError(
+            f"returns must be finite and [N, N + 1], starting before training; got {list(table.shape)}"
+        )
+    if scale.shape != (len(table),) or not (np.isfinite(scale) & (scale >= 0)).all():
+        raise InputError(f"peaks must be {len(table)} numbers, none below 0")
+    cells = [[None if np.isnan(value) else value for value in row] for row in table.tolist()]
+    found = changes(cells, scale.tolist(), [str(game) for game in range(len(table))])
+    return Changes(
+        *(margins(matrix)["mean"] for matrix in found), *(np.array(matrix, float) for matrix in found)
+    )
+
+
 def _at_boundaries(run: Run, game: str, mode: str) -> list[Evaluation | None]:
     rows = {row.tasks_done: row for row in run.select(game, mode) if row.boundary}
     return [rows.get(done) for done in range(run.tasks + 1)]
@@ -58,10 +92,15 @@ def _score(row: Evaluation | None) -> dict[str, Any] | None:
     return row and {"mean": row.mean, "standard_error": row.error, "episodes": len(row.returns)}
 
 
-def _summarise_mode(run: Run, games: list[str], mode: str) -> dict[str, Any]:
+def peak(runs: Sequence[Run], game: str, mode: str) -> float:
+    """The normaliser of F and Z: the largest absolute mean return."""
+    return max((abs(row.mean) for run in runs for row in run.select(game, mode)), default=0.0)
+
+
+def _summarise_mode(run: Run, games: list[str], mode: str, peers: Sequence[Run]) -> dict[str, Any]:
     returns = [[row.mean if row else None for row in _at_boundaries(run, game, mode)] for game in games]
-    peaks = [max((abs(row.mean) for row in run.select(game, mode)), default=0.0) for game in games]
-    forgetting, transfer = map(margins, forgetting_and_transfer(returns, peaks, run.games))
+    peaks = [peak(peers, game, mode) for game in games]
+    forgetting, transfer = map(margins, changes(returns, peaks, run.games))
     return {
         "forgetting": forgetting["mean"],
         "transfer": transfer["mean"],
@@ -75,8 +114,8 @@ def _summarise_mode(run: Run, games: list[str], mode: str) -> dict[str, Any]:
     }
 
 
-def summarise(run: Run) -> dict[str, Any]:
-    """All of a run's figures, as `report --json` prints them."""
+def summarise(run: Run, peers: Sequence[Run] = ()) -> dict[str, Any]:
+    """All of a run's figures, as `report --json` prints them. `peers` give the normalisers in its place."""
     games = list(dict.fromkeys(run.games))
     modes = [mode for mode in MODES if any(row.mode == mode for row in run.evaluations)]
     main = modes[0] if modes else MODES[0]
@@ -91,7 +130,7 @@ def summarise(run: Run) -> dict[str, Any]:
             "just_trained": _score(boundaries[learned]),
             "final": _score(boundaries[-1]),
         }
-    by_mode = {mode: _summarise_mode(run, games, mode) for mode in modes}
+    by_mode = {mode: _summarise_mode(run, games, mode, peers or [run]) for mode in modes}
     return {
         "folder": str(run.folder),
         "agent": run.config.get("agent"),

@@ -1,6 +1,7 @@
 """A run's learning curves."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -9,19 +10,36 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tokwm_jax.analysis.runs import Run
-from tokwm_jax.analysis.tables import MODE_TITLES
+from tokwm_jax.analysis.tables import MODE_TITLES, printable
 
 COLOURS = {"aware": "#0072B2", "agnostic": "#E69F00"}
 
 
-def learning_curves(run: Run) -> Figure:
-    games = list(dict.fromkeys(run.games))
+def panels(games: Sequence[str], legend_rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """A titled panel for each game, and room for a legend below."""
     columns = min(len(games), 3)
     rows = math.ceil(len(games) / columns)
-    figure = Figure(figsize=(max(4.2 * columns, 7.5), 3 * rows + 0.7), layout="constrained")
-    legend: dict[str, Artist] = {}
+    figure = Figure(
+        figsize=(max(4.2 * columns, 7.5), 3 * rows + 0.45 + 0.25 * legend_rows), layout="constrained"
+    )
     for index, game in enumerate(games):
         axes = figure.add_subplot(rows, columns, index + 1)
+        axes.set_title(printable(game), parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, figure.axes
+
+
+def shade_training(axes: Axes, run: Run, game: str, width: float) -> None:
+    for task in range(run.tasks):
+        if run.games[task % len(run.games)] == game:
+            axes.axvspan(task * width, (task + 1) * width, color="0.92", linewidth=0, label="being trained")
+
+
+def learning_curves(run: Run) -> Figure:
+    games = list(dict.fromkeys(run.games))
+    figure, all_axes = panels(games)
+    legend: dict[str, Artist] = {}
+    for axes, game in zip(all_axes, games, strict=True):
         _draw_game(axes, run, game)
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
@@ -31,9 +49,7 @@ def learning_curves(run: Run) -> Figure:
 
 def _draw_game(axes: Axes, run: Run, game: str) -> None:
     steps = run.config["steps_per_game"]
-    for task in range(run.tasks):
-        if run.games[task % len(run.games)] == game:
-            axes.axvspan(task * steps, (task + 1) * steps, color="0.92", linewidth=0, label="being trained")
+    shade_training(axes, run, game, steps)
     for mode, colour in COLOURS.items():
         if rows := run.select(game, mode):
             step, mean, error = np.array([(row.step, row.mean, row.error or 0) for row in rows]).T
@@ -47,7 +63,5 @@ def _draw_game(axes: Axes, run: Run, game: str) -> None:
         axes.errorbar(
             row.step, row.mean, row.error, fmt="x", color="black", label="blindfolded", clip_on=False
         )
-    axes.set_title(game, parse_math=False)
     axes.set(xlim=(0, steps * run.tasks), xlabel="online steps", ylabel="return (band: standard error)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)

@@ -57,9 +57,8 @@ class Run(NamedTuple):
 
 def read(folder: Path) -> Run:
     if not (folder / "config.json").is_file():
-        problem = "has no config.json, so it is not a run folder" if folder.exists() else "does not exist"
-        inside = sorted(path.parent for path in folder.glob("*/evaluations.jsonl"))
-        raise InputError(f"{folder} {problem}" + (f"; did you mean {inside[0]}?" if inside else ""))
+        problem = "has no config.json, and no run below it" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}")
     config = files.read_json(folder / "config.json")
     games: Any = config.get("games")
     if not _is_names(games):

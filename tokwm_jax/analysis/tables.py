@@ -9,32 +9,32 @@ MODE_TITLES = {"aware": "task-aware", "agnostic": "task-agnostic"}
 UNDEFINED = "n/a"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name from a file must not reach a terminal as control characters."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
     return "\n".join([title, lines[0], "-" * len(lines[0]), *lines[1:]]) + "\n"
 
 
-def _number(value: float | None, digits: int = 2) -> str:
+def number(value: float | None, digits: int = 2) -> str:
     return UNDEFINED if value is None else f"{value:z,.{digits}f}"
 
 
 def _raw(value: float | None) -> str:
-    return _number(value, 2 if value is not None and abs(value) < 100 else 0)
+    return number(value, 2 if value is not None and abs(value) < 100 else 0)
 
 
-def _score(score: Mapping[str, Any] | None) -> str:
-    if score is None:
+def score(found: Mapping[str, Any] | None) -> str:
+    if found is None:
         return UNDEFINED
-    error = score["standard_error"]
-    digits = 2 if abs(score["mean"]) < 100 else 0
-    return _raw(score["mean"]) + ("" if error is None else f" +/- {_number(error, digits)}")
+    error = found["standard_error"]
+    digits = 2 if abs(found["mean"]) < 100 else 0
+    return _raw(found["mean"]) + ("" if error is None else f" +/- {number(error, digits)}")
 
 
 def _change_table(title: str, summary: Mapping[str, Any], matrix: Mapping[str, Any], later: bool) -> str:
@@ -46,14 +46,14 @@ def _change_table(title: str, summary: Mapping[str, Any], matrix: Mapping[str, A
     ]
 
     def shown(values: Sequence[float | None], flags: Sequence[bool]) -> list[str]:
-        return [_number(value) if flag else "-" for value, flag in zip(values, flags, strict=True)]
+        return [number(value) if flag else "-" for value, flag in zip(values, flags, strict=True)]
 
     for game, cells, row_mean, flags in zip(
         summary["games"], matrix["cells"], matrix["row_means"], applies, strict=True
     ):
         rows.append([game, *shown([*cells, row_mean], [*flags, any(flags)])])
     columns = [any(column) for column in zip(*applies, strict=True)]
-    rows.append(["Avg", *shown(matrix["column_means"], columns), _number(matrix["mean"])])
+    rows.append(["Avg", *shown(matrix["column_means"], columns), number(matrix["mean"])])
     return table(title, ["Game \\ trained", *sequence, "Avg"], rows)
 
 
@@ -63,7 +63,7 @@ def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
     raw = [[game, *map(_raw, row)] for game, row in zip(games, figures["returns"], strict=True)]
     parts = [table(f"Mean return, {name}", header, raw)]
     normalised = [
-        [game, *map(_number, row)]
+        [game, *map(number, row)]
         for game, row in zip(games, figures["normalised"], strict=True)
         if scores.normalised(game, 0) is not None
     ]
@@ -110,7 +110,7 @@ def run_report(summary: Mapping[str, Any]) -> str:
         )
         if set(pretrained["games"]) & set(summary["games"]):
             head.append("Transfer to a game seen in pretraining is not strictly zero-shot.")
-    parts = ["\n".join(map(_printable, head)) + "\n"]
+    parts = ["\n".join(map(printable, head)) + "\n"]
     for mode in summary["modes"]:
         parts += _mode_tables(summary, mode)
 
@@ -119,11 +119,11 @@ def run_report(summary: Mapping[str, Any]) -> str:
         name for name in ("random", "held", "blindfolded") if any(game[name] for game in results.values())
     ]
     columns = [*controls, "just_trained", "final"]
-    rows = [[game, *(_score(result[column]) for column in columns)] for game, result in results.items()]
+    rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
     title = f"Scores, {MODE_TITLES[summary['scores_mode']]} (mean +/- standard error over episodes)"
     parts.append(table(title, ["Game", *(column.replace("_", " ") for column in columns)], rows))
     rows = [
-        [MODE_TITLES[mode], _number(figures["forgetting"]), _number(figures["transfer"])]
+        [MODE_TITLES[mode], number(figures["forgetting"]), number(figures["transfer"])]
         for mode, figures in summary["modes"].items()
     ]
     title = "Means (an agent that learns nothing also has F near 0: read them with the scores)"

@@ -4,15 +4,16 @@ import dataclasses
 import decimal
 import math
 import re
-import runpy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from tokwm_jax.baselines.config import BaselinesConfig
+from tokwm_jax.cli import agents
 from tokwm_jax.cli.presets import PRESETS
-from tokwm_jax.core import settings
+from tokwm_jax.core import imports, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.envs import games
 from tokwm_jax.method.config import MethodConfig
@@ -31,7 +32,7 @@ _TRUTH = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(MethodConfig, ProtocolConfig):
+class Config(BaselinesConfig, MethodConfig, ProtocolConfig):
     @property
     def pretraining_games(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.pretrain.games)) or self.distinct_games
@@ -40,7 +41,8 @@ class Config(MethodConfig, ProtocolConfig):
 FIELDS = {key: field for key, _, field in settings.walk(Config())}
 
 
-def as_config_dict(preset: str) -> ConfigDict:
+def get_config(preset: str = "paper") -> ConfigDict:
+    """A preset, for a config file to change and return."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     # Types are checked by `resolve`, which also takes 1e5 for a count.
@@ -72,13 +74,7 @@ def _read(source: str) -> dict[str, Any]:
         if Path(source).suffix or Path(source).exists():
             raise InputError(f"--config takes a preset ({', '.join(PRESETS)}) or a .py file, got {source!r}")
         raise unknown("preset", source, PRESETS)
-    if not Path(source).is_file():
-        raise InputError(f"the config file {source} does not exist")
-    try:
-        make = runpy.run_path(source).get("get_config")
-        made = make() if make else None
-    except (Exception, SystemExit) as error:  # the user's own code
-        raise InputError(f"the config file {source} failed: {type(error).__name__}: {error}") from error
+    made = imports.call(source, "get_config", "config")
     made = made.to_dict() if isinstance(made, ConfigDict) else made
     if not isinstance(made, Mapping):
         raise InputError(
@@ -101,7 +97,7 @@ def _convert(key: str, value: Any) -> Any:
     elif kind is int or kind is float:
         value = _number(key, text, whole=kind is int)
     elif kind is str:
-        value = text.lower()
+        value = agents.canonical_name(text) if key == "agent" else text.lower()
     else:
         names = (re.sub(r"^[\s'\"]+|[\s'\"]+$", "", name) for name in text.strip("[]()").split(","))
         value = tuple(games.canonical_name(name) for name in names if name)

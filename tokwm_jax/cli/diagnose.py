@@ -7,13 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.cli import report, saved
 from tokwm_jax.core import devices, files, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import Agent, Task
+from tokwm_jax.core.types import Agent
 from tokwm_jax.diagnostics import model, position, recording, task, tokens
 from tokwm_jax.diagnostics.dreams import Dreamer
 from tokwm_jax.method.pretraining import tokenized
@@ -28,6 +26,7 @@ def run(options: argparse.Namespace) -> None:
     devices.select("auto")
     devices.cache_compilations()
     loaded = saved.load(options.run, options.checkpoint)
+    loaded.world_model_agent()
     least = ENVS * (loaded.config.imagine.horizon + 1)
     if options.steps < least:
         raise InputError(
@@ -49,13 +48,13 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: Path) -> dict[str, dict]:
-    config, games, agent, params, _ = loaded
+    config, games, agent, params = loaded.config, loaded.games, loaded.world_model_agent(), loaded.params
     playing: Agent = agent if player == "agent" else RandomAgent()
     rng, recordings = streams.generator(config.seed, "diagnosing"), []
     for index, game in enumerate(games):
         log.info("Recording %s play of %s", player, game.name)
         options = config.env.options(ENVS, streams.env_seed(config.seed, "diagnosing", index))
-        given = Task(np.array(index, np.int32), np.array(True), game.legal)
+        given = loaded.task(game.name)
         recordings.append(
             recording.record(playing, params, game, options, given, length, scratch / str(index), rng)
         )

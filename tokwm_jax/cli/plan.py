@@ -9,8 +9,10 @@ import jax
 import numpy as np
 import psutil
 
+from tokwm_jax.baselines import unrolls
+from tokwm_jax.cli import agents
 from tokwm_jax.cli.config import Config
-from tokwm_jax.core import devices, replay, settings
+from tokwm_jax.core import devices, replay, settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, imagination, pretrained
@@ -42,6 +44,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         plan.steps["online"] = config.total_steps
         emulators = EMULATOR_BYTES * (config.env.count + config.evaluation.episodes)
         plan = plan._replace(host=plan.host + emulators, disk=1e6)
+    if online and config.agent in agents.BASELINES:
+        return _with_baseline(plan, config)
     if not method:
         return plan
 
@@ -85,6 +89,23 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         # Weights and two moments, before and after the step, and the gradient.
         plan.updates[key] = 4 * (_count(params) + 7 * trained) + size * activations * values[key] / count
     return plan._replace(host=host, disk=disk)
+
+
+def _with_baseline(plan: Plan, config: Config) -> Plan:
+    baseline, sizes = agents.baseline(config), config.impala
+    count = jax.local_device_count() * config.hosts
+    settings.require_multiple("impala.batch", sizes.batch, "the number of devices", count)
+    params, training = map(_count, jax.eval_shape(baseline.init_weights, streams.key(0, "shapes")))
+    plan.parameters[config.agent] = params
+    per_state = 4 * (2 * 400 * 256 + 6000 * sizes.channels)  # the convolutions' inputs, mostly
+    plan.updates["impala.batch"] = (
+        12 * (params + training) + 2 * per_state * sizes.batch * (sizes.unroll + 1) / count
+    )
+    store = sum(baseline.stores().values()) * sum(x.nbytes for x in unrolls.empty(1, sizes.unroll).unrolls)
+    kept = len(config.games) * config.cycles + 2
+    # Frames shrink to well under a quarter on disk.
+    disk = 4 * params * kept + 3 * (4 * (params + training) + store / 4)
+    return plan._replace(host=plan.host + 3 * store, disk=plan.disk + disk)
 
 
 def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
@@ -139,7 +160,8 @@ def check_fits(plan: Plan, folder: Path) -> None:
     if plan.host > host:
         raise InputError(
             f"the run needs about {_bytes(plan.host)} of memory and {_bytes(host)} is here; "
-            "lower replay_capacity, pretrain.steps_per_game or the number of environments"
+            "lower replay_capacity, pretrain.steps_per_game, clear.reservoir, ewc.memory "
+            "or the number of environments"
         )
     on_cpu = (host - plan.host) / jax.local_device_count()
     room = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", on_cpu)

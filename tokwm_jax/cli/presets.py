@@ -36,6 +36,11 @@ _SMALL: dict[str, Any] = {
     "adapt.heads_rate": 3e-4,
     "adapt.batch": 16,
     "imagine.critic_weight": 0.1,
+    "impala.channels": 16,
+    "impala.hidden": 256,
+    "impala.batch": 8,
+    "impala.unroll": 8,
+    "impala.rate": 7e-4,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -72,6 +77,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "adapt.batch": 8,
         "imagine.batch": 8,
         "imagine.horizon": 4,
+        "impala.channels": 2,
+        "impala.hidden": 16,
+        "impala.batch": 4,
+        "impala.unroll": 4,
+        "ewc.batches": 2,
     },
     "probe": _SMALL
     | {
@@ -93,6 +103,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "imagine.entropy_target": 1.0,  # so the hinge is a bonus in every state
         "imagine.discount": 0.8,
         "imagine.trace_decay": 0.5,
+        "impala.unroll": 4,
+        "impala.rate": 4e-4,
+        "impala.discount": 0.8,
+        "impala.entropy_weight": 0.1,
     },
     "quick": _SMALL
     | {
@@ -118,6 +132,34 @@ PRESETS: dict[str, dict[str, Any]] = {
         "imagine.entropy_weight": 0.1,
         "imagine.entropy_target": 1.0,
         "imagine.discount": 0.97,
+    },
+    "laptop": _SMALL
+    | {
+        "steps_per_game": 128_000,
+        "env.life_loss_ends_episode": True,
+        "evaluation.every": 0,
+        "evaluation.max_steps": 2500,
+        "tokenizer.kind": "sprites",
+        "tokenizer.codes": 442,
+        "policy.surroundings": True,
+        "pretrain.steps_per_game": 12_000,
+        "pretrain.model.updates": 2500,
+        "replay_capacity": 128_000,
+        "current_share": 0.5,
+        "adapt.updates": 2,
+        "imagine.batch": 48,
+        "imagine.siblings": 4,
+        "imagine.horizon": 4,
+        "imagine.prioritised": 0.0,
+        "imagine.real.batch": 32,
+        "imagine.rate": 7e-4,
+        "imagine.cosine_periods": 0,
+        "imagine.per_sigma": True,
+        "imagine.advantage_floor": 0.5,
+        "imagine.entropy_weight": 0.05,
+        "imagine.entropy_target": 1.0,
+        "imagine.discount": 0.97,
+        "imagine.trace_decay": 0.9,
     },
     "paper": {},
 }

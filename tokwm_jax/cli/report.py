@@ -1,39 +1,83 @@
 """The `report` command."""
 
+import argparse
+import io
 import json
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokwm_jax.analysis import metrics, runs, tables
+from tokwm_jax.analysis import arms, comparison, formats, metrics, runs, study_tables, tables
 
 log = logging.getLogger(__name__)
 
 
-def report(folders: Sequence[Path], as_json: bool = False, out: Path | None = None) -> None:
-    read = [runs.read(folder) for folder in folders]
-    summaries = [metrics.summarise(run) for run in read]
+def run(options: argparse.Namespace) -> None:
+    report(options.runs, options.json, options.out, options.cora)
+
+
+def report(
+    folders: Sequence[Path], as_json: bool = False, out: Path | None = None, cora: bool = False
+) -> None:
+    """One run in detail, or many side by side. The files are the same for both."""
+    found = {path.resolve(): path for folder in folders for path in arms.find(folder)}
+    read = [runs.read(path) for path in found.values()]
+    grouped, shown = arms.group(read), [comparison.smoothed(run) if cora else run for run in read]
+    summaries = [metrics.summarise(run) for run in shown]
+    single = list(found) == [folders[0].resolve()]
+    compared = comparison.compare(grouped, cora)
     if as_json:
-        print(json.dumps(summaries[0] if len(read) == 1 else {"runs": summaries}, indent=2, allow_nan=False))
+        print(
+            json.dumps(summaries[0] if single else {"runs": summaries, **compared}, indent=2, allow_nan=False)
+        )
         return
 
-    from tokwm_jax.analysis import plots  # Matplotlib is slow to import
+    cells = study_tables.everything(compared)
+    # The headline comes last, so that it stays on a terminal.
+    text = tables.run_report(summaries[0]) if single else formats.as_text(cells[::-1])
+    print(text, flush=True)
+    warnings = compared["warnings"]
+    for warning in [] if single else warnings:
+        log.warning("%s", tables.printable(warning))
+        text += f"warning: {tables.printable(warning)}\n"
+    if out is None:
+        shared = Path(os.path.commonpath([folder.resolve() for folder in folders]))
+        out = (folders[0] if len(folders) == 1 else shared if shared.parent != shared else Path()) / "report"
+    out.mkdir(parents=True, exist_ok=True)
+    pictures = _draw(out, shown[0] if single else None, arms.group(shown), compared)
+    for name, content in {
+        "report.txt": text,
+        "report.html": formats.as_html(cells, warnings, pictures),
+        "tables.tex": formats.as_latex(cells),
+        "figures.csv": formats.as_csv(study_tables.records(compared)),
+    }.items():
+        (out / name).write_text(content, encoding="utf-8")
+    log.info("Report: %s, with its tables and figures beside it", out / "report.html")
 
-    for index, (run, summary) in enumerate(zip(read, summaries, strict=True)):
-        text = tables.run_report(summary)
-        print(text, flush=True)
-        target = (
-            run.folder / "report"
-            if out is None
-            else out
-            if len(read) == 1
-            else out / f"{index + 1}_{run.folder.name}"
-        )
-        target.mkdir(parents=True, exist_ok=True)
-        (target / "report.txt").write_text(text, encoding="utf-8")
-        plots.learning_curves(run).savefig(target / "curves.png", dpi=110)
-        log.info("Learning curves: %s", target / "curves.png")
+
+def _draw(out: Path, run: runs.Run | None, grouped: arms.Arms, compared: dict[str, Any]) -> dict[str, bytes]:
+    """Saves each figure as PNG and PDF, and gives the PNGs by title."""
+    from tokwm_jax.analysis import plots, study_plots  # Matplotlib is slow to import
+
+    figures = {
+        ("curves", "Learning curves"): plots.learning_curves(run) if run else study_plots.curves(grouped)
+    }
+    if any(arm["modes"] and len(arm["sequence"]) > 1 for arm in compared["arms"].values()):
+        for name, title in {
+            "forgetting": "Isolated forgetting F",
+            "transfer": "Zero-shot transfer Z",
+        }.items():
+            figures[name, title] = study_plots.heatmaps(compared, name)
+    pictures = {}
+    for (name, title), figure in figures.items():
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+        figure.set_layout_engine("none")  # the PDF keeps that layout
+        figure.savefig(out / f"{name}.pdf")
+        pictures[title] = buffer.getvalue()
+        (out / f"{name}.png").write_bytes(pictures[title])
+    return pictures
 
 
 def figures_table(title: str, games: Mapping[str, Mapping[str, Any]]) -> str:

@@ -3,13 +3,17 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+import numpy as np
+
+from tokwm_jax.cli import agents
 from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.core import checkpoint, devices, files, settings
+from tokwm_jax.core import checkpoint, devices, files, settings, streams
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.core.types import Game
+from tokwm_jax.core.types import Agent, Game, Task, Tree
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.method.agent import Params, WorldModelAgent, param_shapes
+from tokwm_jax.method.agent import WorldModelAgent, param_shapes
 
 _ANYWHERE = {"hosts": 1, "platform": "auto", "attention": "auto"}  # where it was trained does not bind us
 
@@ -17,18 +21,32 @@ _ANYWHERE = {"hosts": 1, "platform": "auto", "attention": "auto"}  # where it wa
 class Saved(NamedTuple):
     config: Config
     games: list[Game]
-    agent: WorldModelAgent
-    params: Params
+    agent: Agent
+    params: Tree
     step: int
+
+    def world_model_agent(self) -> WorldModelAgent:
+        if not isinstance(self.agent, WorldModelAgent):
+            raise InputError(f"the run holds the {self.config.agent!r} agent, which has no world model")
+        return self.agent
+
+    def game(self, typed: str) -> Game:
+        name, known = games.canonical_name(typed), self.config.distinct_games
+        if name not in known:
+            raise InputError(f"the run did not play {name}; its games are {', '.join(known)}")
+        return self.games[known.index(name)]
+
+    def task(self, typed: str, task_id: bool = True) -> Task:
+        """As the driver gives it in evaluation: the id goes only to an agent that takes one."""
+        game, known = self.game(typed), task_id and "aware" in self.agent.modes
+        index = self.config.distinct_games.index(game.name) if known else 0
+        return Task(np.array(index, np.int32), np.array(known), game.legal)
 
 
 def load(folder: Path, name: str = "latest") -> Saved:
     """Only reads, so the run may still be training."""
     if not (folder / "config.json").exists():
         raise InputError(f"{folder} is not a run's folder: it has no config.json")
-    config = resolve("paper", settings.flatten(files.read_json(folder / "config.json")) | _ANYWHERE)
-    if config.agent != "tokwm":
-        raise InputError(f"{folder} holds the {config.agent!r} agent, which has no world model")
     kept = sorted(path.parent.name for path in folder.glob("checkpoints/*/manifest.json"))
     paths = {label: folder / "checkpoints" / label for label in kept if "." not in label}
     if numbered := checkpoint.Checkpoints(folder / "checkpoints" / "latest").numbered():
@@ -37,12 +55,23 @@ def load(folder: Path, name: str = "latest") -> Saved:
         raise InputError(f"{folder} has no checkpoint of an agent; `tokwm continual` makes them")
     if name not in paths:
         raise unknown("checkpoint", name, paths)
+    config = resolve("paper", settings.flatten(files.read_json(folder / "config.json")) | _ANYWHERE)
     checkpoint.check_path(folder)
     arrays, facts = checkpoint.read(paths[name])
 
-    played = [games.load(game) for game in config.distinct_games]
-    weights = pretrained.shapes(config, len(played))
-    agent = WorldModelAgent(config, played, weights, config.env.count, config.most_steps_in_a_game)
-    shapes = param_shapes(config, agent.networks, weights)
-    params = checkpoint.fill(shapes, {key.removeprefix("agent/params/"): x for key, x in arrays.items()})
-    return Saved(config, played, agent, devices.on_first_device(params), facts["step"])
+    played, weights = [games.load(game) for game in config.distinct_games], None
+    if config.agent == "tokwm":
+        seen = len(files.read_json(folder / "provenance.json")["pretrained"]["games"])
+        weights = pretrained.shapes(config, len(played))._replace(
+            tokenizer=pretrained.shapes(config, seen).tokenizer
+        )
+    agent = agents.build(config, played, weights)
+    if weights and isinstance(agent, WorldModelAgent):
+        template: Tree = param_shapes(config, agent.networks, weights)
+    else:
+        template = jax.device_get(agent.init(streams.key(config.seed, "agent")).params)
+    if name == "latest":
+        arrays = {key.removeprefix("agent/params").lstrip("/"): x for key, x in arrays.items()}
+    return Saved(
+        config, played, agent, devices.on_first_device(checkpoint.fill(template, arrays)), facts["step"]
+    )

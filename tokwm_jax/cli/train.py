@@ -4,24 +4,23 @@ import argparse
 import contextlib
 import dataclasses
 import logging
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.cli import plan, report, workdir
+from tokwm_jax.cli import agents, plan, report, workdir
 from tokwm_jax.cli.config import Config, resolve
 from tokwm_jax.cli.presets import NOTICES
 from tokwm_jax.core import checkpoint, devices, files, hosts, streams
 from tokwm_jax.core.dataset import Dataset
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import Agent
 from tokwm_jax.diagnostics import model as model_diagnostics
 from tokwm_jax.diagnostics import tokens as token_diagnostics
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.method.pretraining import Pretrainer, tokenized
 from tokwm_jax.protocol.collect import collect_random
 from tokwm_jax.protocol.driver import Driver
@@ -98,30 +97,27 @@ def _check_folders(
     checkpoint.check_path(folder)
     if online:
         workdir.check(folder, dataclasses.asdict(config))
+    # The user's own games and agent are tried now, so that a faulty one claims no folder.
+    for name in config.distinct_games * online + config.pretraining_games * own:
+        if name.startswith("gym:"):
+            games.load(name)
+    if online and config.agent not in agents.NAMES:
+        agents.build(config, [games.load(name) for name in config.distinct_games])
     if own:
-        workdir.check(folder / "pretrain", pretraining_settings(config))
+        workdir.check(folder / "pretrain", workdir.pretraining_settings(config))
     model = pretrained.load(given, config) if given else None
     if model:
         workdir.check_pretrained(folder, origin(model))
     return model
 
 
-def pretraining_settings(config: Config) -> dict[str, Any]:
-    """The part of a configuration that pretraining depends on."""
-    whole = dataclasses.asdict(config)
-    kept = ("seed", "hosts", "precision", "tokenizer", "conditioner", "model", "targets")
-    part = {key: whole[key] for key in kept}
-    part["env"] = {key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps")}
-    return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
-
-
 def pretrain(config: Config, folder: Path) -> None:
-    workdir.claim(folder, pretraining_settings(config))
+    workdir.claim(folder, workdir.pretraining_settings(config))
     workdir.record_provenance(folder, config)
     names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
     played = [games.load(name) for name in names]
     for index, game in enumerate(played):
-        path = folder / "data" / game.name.replace(":", "_")
+        path = folder / "data" / urllib.parse.quote(game.name.replace(":", "_"), safe="")
         if not path.exists():
             seed = streams.env_seed(config.seed, hosts.own("collecting"), index)
             rng = streams.generator(config.seed, hosts.own("random play"), index)
@@ -157,11 +153,8 @@ def origin(model: pretrained.Pretrained) -> dict[str, Any]:
 
 def continual(config: Config, folder: Path, model: pretrained.Pretrained | None) -> None:
     played = {name: games.load(name) for name in config.distinct_games}
-    agent: Agent = RandomAgent()
-    if model:
-        weights = pretrained.for_games(model, config.distinct_games, config.seed)
-        steps = config.most_steps_in_a_game
-        agent = WorldModelAgent(config, list(played.values()), weights, config.env.count, steps)
+    weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
+    agent = agents.build(config, list(played.values()), weights)
     provenance = workdir.record_provenance(folder, config, origin(model) if model else None)
     facts = Driver(config, played, agent, RandomAgent(), folder).run()
     if hosts.index() == 0:

@@ -1,6 +1,7 @@
 """Who may write to a run's folder, and the record of what did."""
 
 import contextlib
+import dataclasses
 import platform
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -12,9 +13,9 @@ import filelock
 import jax
 
 import tokwm_jax
+from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices, files, settings
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.method.networks import NetworksConfig
 
 MAY_CHANGE = (
     "platform",
@@ -42,6 +43,15 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def pretraining_settings(config: Config) -> dict[str, Any]:
+    """The part of a configuration that pretraining depends on."""
+    whole = dataclasses.asdict(config)
+    kept = ("seed", "hosts", "precision", "tokenizer", "conditioner", "model", "targets")
+    part = {key: whole[key] for key in kept}
+    part["env"] = {key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps")}
+    return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
 
 
 def check(folder: Path, config: Mapping[str, Any]) -> None:
@@ -79,7 +89,7 @@ def check_pretrained(folder: Path, pretrained: Mapping[str, Any]) -> None:
 
 
 def record_provenance(
-    folder: Path, config: NetworksConfig, pretrained: Mapping[str, Any] | None = None
+    folder: Path, config: Config, pretrained: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Notes the pretrained model, and each distinct set-up that has worked on the folder."""
     if pretrained:

@@ -65,7 +65,7 @@ def replicate(tree: Tree) -> Tree:
 
 def first_copy(tree: Tree) -> Tree:
     """Replicated state as it lies on the first device, for work that is not worth splitting."""
-    return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0) if isinstance(leaf, Array) else leaf, tree)
 
 
 def on_first_device(tree: Tree) -> Tree:

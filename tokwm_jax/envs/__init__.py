@@ -1,1 +1,1 @@
-"""Games: Atari through EnvPool, and the probe games."""
+"""Games: Atari through EnvPool, Gymnasium environments, and the probe games."""

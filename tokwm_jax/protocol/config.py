@@ -37,7 +37,7 @@ class EvaluationConfig:
 class ProtocolConfig:
     seed: int = chosen(0, "the source of every random stream", at_least=0)
     games: tuple[str, ...] = stated(CORA_GAMES, "the sequence of games")
-    agent: str = chosen("tokwm", "who plays", choices=("tokwm", "random"))
+    agent: str = chosen("tokwm", "who plays: `tokwm`, `random`, a baseline or `module:factory`")
     steps_per_game: int = chosen(100_000, "online steps in each game, in each cycle", at_least=1)
     cycles: int = chosen(1, "times through the sequence", at_least=1)
     platform: str = chosen("auto", "refuse to run on anything else", choices=("auto", "cpu", "gpu", "tpu"))

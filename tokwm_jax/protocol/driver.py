@@ -18,7 +18,7 @@ from tokwm_jax.core.progress import Progress
 from tokwm_jax.core.types import Agent, AgentState, Env, EnvOptions, Game, Task, Tree
 from tokwm_jax.protocol.collect import Player
 from tokwm_jax.protocol.config import ProtocolConfig
-from tokwm_jax.protocol.evaluate import Played, play_episodes, play_held
+from tokwm_jax.protocol.evaluate import FOR_BLINDFOLD, Played, play_episodes, play_held
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ class Driver:
         just_trained = taken == 0 and tasks_done > 0 and name == config.game_at(position.step - 1)
         main_mode = mode == self.agent.modes[0]
         blindfold = config.evaluation.controls and just_trained and main_mode
-        results = {mode: self._play(name, mode, "evaluation", record=blindfold)}
+        results = {mode: self._play(name, mode, "evaluation", record=FOR_BLINDFOLD if blindfold else (0, 0))}
         if blindfold:
             results["blindfolded"] = self._play(name, mode, "blindfold", blindfold=results[mode].frames)
 

@@ -10,7 +10,7 @@ from tokwm_jax.core import devices, hosts, interrupt
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree
 
-RECORDED_EPISODES, RECORDED_STEPS = 16, 1000  # for the blindfold: the first episodes, and their first steps
+FOR_BLINDFOLD = 16, 1000  # what is recorded: the first episodes, and their first steps
 PATIENCE = 1000  # steps without reward after which a held action's episode is cut: some games never end it
 
 
@@ -26,21 +26,22 @@ def play_episodes(
     env: Env,
     task: Task,
     rng: np.random.Generator,
-    record: bool = False,
+    record: tuple[int, int] = (0, 0),
     blindfold: list[list[np.ndarray]] | None = None,
 ) -> Played:
     """One episode from each environment. Taking the first few to finish would favour short ones.
 
-    With a `blindfold`, the agent sees those recordings, over and over, in place of its own screens.
+    `record` is how many episodes to keep frames of, and how many of each. With a `blindfold`, the agent
+    sees those recordings, over and over, in place of its own screens.
     """
     step = Step(*map(np.array, env.reset()))
     count = len(step.frame)
     carry, playing = devices.on_first_device(agent.initial_carry(count)), np.arange(count)
     returns, steps = np.zeros(count), 0
-    frames: list[list[np.ndarray]] = [[] for _ in range(min(count, RECORDED_EPISODES))]
+    frames: list[list[np.ndarray]] = [[] for _ in range(min(count, record[0]))]
     for time in itertools.count():
         interrupt.check()
-        if record and time < RECORDED_STEPS:
+        if time < record[1]:
             for index in playing[playing < len(frames)]:
                 frames[index].append(step.frame[index].copy())
         seen = step if blindfold is None else _recorded_step(blindfold, count, time)

@@ -1,0 +1,8 @@
+"""`tokwm sweep`, from a checkout."""
+
+import sys
+
+from tokwm_jax.cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main(["sweep", *sys.argv[1:]]))

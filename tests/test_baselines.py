@@ -1,0 +1,166 @@
+"""The baselines' maths against values worked out by hand, and their handling of experience."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from tests.helpers import COUNTING, KEY, on_one_device, same, tiny
+from tokwm_jax.baselines import clear, ewc, impala, unrolls
+from tokwm_jax.baselines.config import ClearConfig, ImpalaConfig
+from tokwm_jax.baselines.network import Output, patches
+from tokwm_jax.baselines.unrolls import LEAD
+from tokwm_jax.cli import agents
+from tokwm_jax.core import devices
+from tokwm_jax.core.types import AgentState, EnvOptions, Task
+from tokwm_jax.protocol.collect import Player
+
+TASK = Task(np.array(0, np.int32), np.array(True), COUNTING.legal)
+
+
+def two_steps():
+    """Two actions. The first was played at 0.8 and now has 0.4; the second was 0.25 and now has 0.5."""
+    batch = unrolls.blank(1, LEAD + 3)._replace(log_probs=np.zeros((1, LEAD + 3, 2)))
+    batch.log_probs[0, LEAD:-1] = np.log([[0.8, 0.2], [0.75, 0.25]])
+    batch.action[0, LEAD:-1], batch.reward[0, LEAD + 1 :], batch.value[0, LEAD:-1] = [0, 1], [7, -0.5], [2, 0]
+    return Output(np.log([[[0.4, 0.6], [0.5, 0.5], [0.5, 0.5]]]), np.array([[1.0, 2.0, 4.0]])), batch
+
+
+@pytest.mark.parametrize(
+    ("flag", "first", "second"),
+    [
+        # rho = 0.5 and 1. The errors are 1 + 0.9 x 2 - 1 = 1.8, and -0.5 + 0.9 x 4 - 2 = 1.1.
+        (None, 0.5 * (1.8 + 0.9 * 1.1), 1.1),
+        ("terminal", 0.5 * (1.8 + 0.9 * -2.5), -2.5),
+        ("first", 0.5 * 1.8, 0),  # a time limit: the first step bootstraps, and the second is no transition
+    ],
+)
+def test_v_trace_by_hand(flag, first, second):
+    output, batch = two_steps()
+    if flag:
+        getattr(batch, flag)[0, -1] = True
+    loss = functools.partial(impala.actor_critic_loss, ImpalaConfig(discount=0.9), batch=batch)
+    entropy = 0.673012 + 0.693147 * (flag != "first")
+    actor = 0.916291 * first + 0.693147 * second
+    assert loss(output)[0] == pytest.approx(actor + 0.25 * (first**2 + second**2) - 0.01 * entropy, abs=1e-5)
+    gradient = jax.grad(lambda output: loss(output)[0])(output)
+    assert gradient.value[0].tolist() == pytest.approx([-0.5 * first, -0.5 * second, 0], abs=1e-5)
+
+
+def test_clears_cloning_by_hand():
+    # 0.8 ln 2 + 0.2 ln (1/3), and 0.75 ln 1.5 + 0.25 ln 0.5. The values are off by 1 and 2.
+    expected = 0.01 * (0.334795 + 0.130812) + 0.005 * (1 + 4)
+    assert clear.cloning_loss(ClearConfig(), *two_steps()) == pytest.approx(expected, abs=1e-7)
+
+
+def test_ewcs_one_anchor_pulls_as_the_mean_of_a_penalty_for_each_game():
+    anchor = ewc.no_anchor(np.zeros(3))
+    assert ewc.penalty(anchor, np.ones(3)) == 0
+    anchor = ewc.averaged(anchor, np.array([1.0, 2, 3]), np.array([4.0, 0, 0]))
+    assert ewc.penalty(anchor, np.array([3.0, 9, 9])) == 0.5 * 4 * 2**2
+    anchor = ewc.averaged(anchor, np.array([5.0, 6, 7]), np.array([2.0, 1, 0]))
+    # At 0: (4 x -1 + 2 x -5) / 2, and (1 x -6) / 2.
+    assert jax.grad(lambda x: ewc.penalty(anchor, x))(np.zeros(3)).tolist() == pytest.approx([-7, -3, 0])
+
+
+def test_online_ewc_by_hand():
+    anchor = ewc.decayed(ewc.no_anchor(np.zeros(2)), np.ones(2), np.array([3e-25, 4e-25]), 0.5)
+    assert anchor.fisher.tolist() == pytest.approx([0.6, 0.8])
+    anchor = ewc.decayed(anchor, np.array([2.0, 3]), np.array([4.7, 11.6]), 0.5)  # 5 and 12, over 13
+    assert ewc.penalty(anchor, np.array([3.0, 1])) == pytest.approx(0.5 * (5 + 12 * 4) / 13)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight"), [("ewc", 10_000), ("online_ewc", 175), ("progress_compress", 3000)]
+)
+def test_each_penalty_has_its_weight_after_the_warm_up(name, weight):
+    agent, anchor = agents.baseline(tiny(agent=name)), ewc.Anchor(0.0, 0.5, 1)
+    for progress, expected in (0.003, 1), (0.004, 1 + weight):
+        assert (
+            on_one_device(functools.partial(agent.penalised, (1.0, {}), anchor, 2.0, progress))[0] == expected
+        )
+
+
+@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
+def test_a_dense_layer_on_patches_is_a_convolution(size, stride):
+    x = np.random.default_rng(0).normal(size=(1, 12, 12, 2)).astype(np.float32)
+    corners = range(0, 12 - size + 1, stride)
+    expected = [[np.sort(x[0, i : i + size, j : j + size].ravel()) for j in corners] for i in corners]
+    np.testing.assert_array_equal(np.sort(patches(x, size, stride)[0]), expected)
+
+
+def test_a_reservoir_keeps_every_unroll_equally_often():
+    rng, kept, offered = np.random.default_rng(0), np.zeros(8), unrolls.blank(8, LEAD + 2)
+    offered.action[:] = np.arange(8)[:, None]
+    for _ in range(400):
+        unrolls.add(store := unrolls.empty(2, 1), offered, rng)
+        kept[store.unrolls.action[:, 0]] += 1
+    assert kept.tolist() == pytest.approx([100] * 8, abs=30)
+
+
+def begin(name, **changes):
+    agent = agents.baseline(tiny(agent=name, **changes))
+    params, training, host = agent.init(KEY)
+    return agent, AgentState(*devices.replicate((params, training)), host)
+
+
+def train(agent, state, *progresses, length=8):
+    player, rng = (
+        Player(COUNTING, EnvOptions(2, 0, 0, 99, False), agent.initial_carry(2)),
+        np.random.default_rng(0),
+    )
+    for progress in progresses:
+        rollout, _ = player.unroll(agent, devices.first_copy(state.params), TASK, length, rng)
+        state, _ = agent.learn(state, rollout, TASK, progress, KEY)
+    return state
+
+
+def test_learning_sees_what_acting_saw_however_the_rollouts_are_cut():
+    agent, state = begin("impala", impala__rate=0, impala__batch=8)
+    state = train(agent, state, 0, 0.1, 0.2, 0.3, 0.4, length=3)
+    batch = unrolls.take(state.host["recent"], np.arange(6))
+    assert state.host["recent"].offered == 6 and batch.frame[2, :, 0, 0].tolist() == [1, 2, 3, 0, 1, 2, 3, 0]
+    output = agent.outputs(devices.first_copy(state.params), batch)
+    np.testing.assert_allclose(output.value[:, :-1], batch.value[:, LEAD:-1], atol=1e-6)
+    np.testing.assert_allclose(output.log_probs[:, :-1], batch.log_probs[:, LEAD:-1], atol=1e-6)
+    stacks = np.asarray(unrolls.views(batch).frames)[10:15, 0, 0]  # that third unroll's, newest frame first
+    assert stacks.tolist() == [[0, 0, 0, 0], [1, 0, 0, 0], [2, 1, 0, 0], [3, 2, 1, 0], [0, 0, 0, 0]]
+
+
+def test_the_fisher_is_the_mean_squared_gradient_on_the_game_that_ended():
+    agent, state = begin("ewc")
+    state = train(agent, state, 0, 0.5)
+    rng, params = np.random.default_rng(1), devices.first_copy(state.params)
+    config = ImpalaConfig(entropy_weight=0)
+    gradient = jax.jit(
+        jax.grad(lambda p, batch: impala.actor_critic_loss(config, agent.outputs(p, batch), batch)[0])
+    )
+    one, two = (gradient(params, unrolls.sample(state.host["recent"], 4, rng)) for _ in range(2))
+    anchor = agent.begin_game(state, np.random.default_rng(1)).training["anchor"]
+    assert same(anchor.centre, params) and anchor.games == 1
+    for found, a, b in zip(*map(jax.tree.leaves, (anchor.fisher, one, two)), strict=True):
+        np.testing.assert_allclose(found, (a**2 + b**2) / 2, rtol=1e-3, atol=1e-9)
+
+
+def test_progress_then_compress_and_a_fresh_column_for_each_game():
+    agent, state = begin("progress_compress")
+    begun = train(agent, state, 0)
+    progressed = train(agent, begun, 0.4)
+    assert same(progressed.params["base"], state.params["base"])
+    assert not same(progressed.params["active"], begun.params["active"])
+    compressed = train(agent, progressed, 0.5)
+    assert same(compressed.params["active"], progressed.params["active"])
+    assert not same(compressed.params["base"], state.params["base"])
+
+    renewed = agent.begin_game(compressed, np.random.default_rng(5))
+    assert same(renewed.params["active"]["base"], compressed.params["base"])
+    assert same(renewed.training["anchor"].centre, compressed.params["base"])
+    old, new = (each.params["active"]["column"]["params"] for each in (compressed, renewed))
+    assert all(abs(old[name]["kernel"] - new[name]["kernel"]).max() > 0.1 for name in ("layer1", "lateral1"))
+
+    step, params = COUNTING.make(EnvOptions(2, 0, 0, 99, False)).reset(), devices.first_copy(renewed.params)
+    step = step._replace(frame=step.frame + 200)
+    for known, part in (False, "base"), (True, "active"):
+        arguments = agent.initial_carry(2), step, TASK._replace(known=known), KEY
+        assert same(agent.act(params, *arguments), impala.Impala.act(agent, params[part], *arguments))

@@ -1,0 +1,137 @@
+"""Studies, run here and through a stand-in for SLURM."""
+
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT
+from tokwm_jax.cli import slurm, study, workdir
+from tokwm_jax.cli.main import main
+
+ODD = "it's $(touch x) `y` 50%"
+
+
+def write_study(tmp_path, arms, **rest):
+    content = {"config": "smoke", "seeds": [0, 1], "overrides": {"games": "probe:catch"}, "arms": arms} | rest
+    (tmp_path / "study.py").write_text(f"def get_study():\n    return {content!r}\n")
+    return ["sweep", str(tmp_path / "study.py"), f"--workdir={tmp_path / 'out'}"]
+
+
+def states(command, capsys):
+    capsys.readouterr()
+    assert main([*command, "--status", "--json"]) == 0
+    return json.loads(capsys.readouterr().out)["jobs"]
+
+
+def test_arms_and_seeds_share_a_pretraining_unless_it_would_differ(tmp_path):
+    arms = {"a": {}, "b": {"adapt": {"mode": "heads"}}, "c": {"model.layers": 2}, "d": {"agent": "impala"}}
+    write_study(tmp_path, arms)
+    jobs = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])
+    one, other, *rest = jobs
+    assert [job.name for job in rest] == [f"{arm}/seed{seed}" for seed in (0, 1) for arm in arms]
+    assert [job.needs for job in rest] == [one, one, other, None] * 2 and rest[1].config.adapt.mode == "heads"
+    assert [job.name for job in study.load(tmp_path / "study.py", tmp_path / "out", {}, ["b"], ["7"])] == [
+        one.name,
+        "b/seed7",
+    ]
+
+
+@pytest.mark.parametrize("name", ["probe", "atari", "paper"])
+def test_the_shipped_studies_are_valid(name, tmp_path):
+    jobs = study.load(ROOT / "experiments" / f"{name}.py", tmp_path, {}, [], [0])
+    assert sum(job.pretrains for job in jobs) == 1 and len({job.config for job in jobs[1:]}) >= 9
+
+
+@pytest.mark.parametrize(
+    ("arms", "flags", "message"),
+    [
+        ({"a": {}, "b": {"adapt.mod": "heads"}}, [], "arm b: unknown setting 'adapt.mod'; did you mean"),
+        ({"../a": {}}, [], "a name that a folder can have"),
+        ({"a": {"seed": 3}}, [], "seed is the sweep's to set"),
+        ({}, [], "arms must be"),
+        ({"one": {}}, ["--arms=on"], "did you mean 'one'?"),
+        ({"a": {}}, ["--seeds=-1"], "seed must be at least 0"),
+        ({"a": {}}, ["--jobs=0"], "a whole number from 1"),
+    ],
+)
+def test_a_faulty_study_is_refused_before_anything_runs(arms, flags, message, tmp_path, capsys):
+    assert main([*write_study(tmp_path, arms), *flags]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_sweep_stops_resumes_outlives_a_failure_and_skips_what_is_finished(tmp_path, capsys):
+    long = {"agent": "random", "steps_per_game": 4000, "log_every": 1000}
+    command = [*write_study(tmp_path, {ODD: long, "bad": {"agent": "nowhere:make"}}, seeds=[0]), "--jobs=2"]
+    folder = tmp_path / "out" / ODD / "seed0"
+    assert states(command, capsys) == {f"{ODD}/seed0": "not started", "bad/seed0": "not started"}
+    sweep = subprocess.Popen([sys.executable, "-m", "tokwm_jax", *command], cwd=ROOT)
+    while sweep.poll() is None and not (folder / "checkpoints").exists():
+        time.sleep(0.02)
+    sweep.send_signal(signal.SIGTERM)
+    assert sweep.wait() == 128 + signal.SIGTERM
+    assert states(command, capsys)[f"{ODD}/seed0"].startswith("stopped")
+    with workdir.locked(folder):
+        assert states(command, capsys)[f"{ODD}/seed0"].startswith("running")
+
+    assert main(command) == 1
+    found = states(command, capsys)
+    assert found[f"{ODD}/seed0"] == "finished" and found["bad/seed0"].startswith("failed: agent nowhere:make")
+    assert len(json.loads((folder / "run.json").read_text())["resumed_at"]) == 1
+    log = (folder / study.LOG).read_text()
+    assert main([*command, "--arms", ODD]) == 0 and (folder / study.LOG).read_text() == log
+    assert (tmp_path / "out" / "report" / "report.html").exists()
+    assert main([*command, "--config.steps_per_game=8"]) == 2 and "other settings" in capsys.readouterr().err
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """Stand-ins for sbatch and scontrol, which note their arguments."""
+    (tmp_path / "bin").mkdir()
+    for name in ("sbatch", "scontrol"):
+        (tmp_path / "bin" / name).write_text(
+            f'#!/bin/sh\necho "{name} $*" >> {tmp_path}/calls\necho "41;cluster"\n'
+        )
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    return tmp_path / "calls"
+
+
+def test_the_runs_array_waits_for_the_pretrainings(tmp_path, calls):
+    command = [*write_study(tmp_path, {"a": {}, "b": {"agent": "random"}}), "--slurm", "--sbatch=-t 60"]
+    assert main([*command, "--dry-run"]) == 0 and not calls.exists()
+    last = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])[-1]
+    workdir.claim(last.folder, dataclasses.asdict(last.config))
+    (last.folder / "run.json").touch()
+    assert main(command) == 0
+    first, second = calls.read_text().splitlines()
+    assert "-t 60" in first and first.endswith("pretrain.sbatch") and "--dependency=afterok:41 " in second
+    text = Path(second.split()[-1]).read_text()
+    assert "--array=0-2\n" in text and "--requeue" in text and "b/seed1" not in text
+
+
+@pytest.mark.parametrize(("number", "requeued"), [(signal.SIGUSR1, True), (signal.SIGTERM, False)])
+def test_an_array_task_lets_the_run_save_and_requeues_after_a_warning(number, requeued, tmp_path, calls):
+    run = (
+        "import signal, sys, time\n"
+        "for s in signal.SIGUSR1, signal.SIGTERM:\n"
+        "    signal.signal(s, lambda s, _: (time.sleep(0.2), print('saved'), sys.exit(128 + s)))\n"
+        "print(sys.argv[1], flush=True); time.sleep(60)"
+    )
+    (folder := tmp_path / ODD).mkdir()
+    jobs = [study.Job("", folder, command, None) for command in (["false"], [sys.executable, "-c", run, ODD])]
+    (tmp_path / "task").write_text(slurm.script(jobs))
+    place = {"SLURM_ARRAY_JOB_ID": "41", "SLURM_ARRAY_TASK_ID": "1"}
+    task, log = subprocess.Popen(["bash", tmp_path / "task"], env=os.environ | place), folder / study.LOG
+    while task.poll() is None and not (log.exists() and log.read_text()):
+        time.sleep(0.02)
+    task.send_signal(number)
+    assert task.wait() == 128 + number and log.read_text() == f"{ODD}\nsaved\n"
+    assert (calls.exists() and calls.read_text()) == (requeued and "scontrol requeue 41_1\n")

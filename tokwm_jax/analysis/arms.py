@@ -1,0 +1,83 @@
+"""Many runs as the arms of a study, and what a fair comparison of them must be warned of."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokwm_jax.analysis.runs import Run
+from tokwm_jax.core import settings
+
+Arms = dict[str, list[Run]]
+
+# What must agree for scores to be comparable, and what may differ between the seeds of one arm.
+PROTOCOL = (
+    "games",
+    "steps_per_game",
+    "cycles",
+    "env.sticky",
+    "env.life_loss_ends_episode",
+    "env.max_steps",
+    "evaluation.every",
+    "evaluation.max_steps",
+)
+INCIDENTAL = ("seed", "platform", "attention", "hosts", "save_seconds", "log_every")
+
+
+def find(folder: Path) -> list[Path]:
+    """`folder` if it is a run, or else the runs below it. If there is none, reading `folder` says why."""
+    if (folder / "config.json").exists():
+        return [folder]
+    found = sorted(path.parent for path in folder.glob("**/evaluations.jsonl") if path.stat().st_size)
+    # A run's other hosts keep copies of its log.
+    return [path for path in found if not set(path.parents) & set(found)] or [folder]
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    return {key: value for key, value in settings.flatten(run.config).items() if key not in INCIDENTAL}
+
+
+def group(runs: Sequence[Run]) -> Arms:
+    """ARM/seedN belongs to ARM. Other runs with equal settings form an arm, named after the first."""
+    groups: dict[Any, tuple[Path, list[Run]]] = {}
+    for run in runs:
+        folder = run.folder.resolve()
+        seeded = re.fullmatch(r"seed\d+", folder.name)
+        key = folder.parent if seeded else repr(sorted(_settings(run).items()))
+        groups.setdefault(key, (folder.parent if seeded else folder, []))[1].append(run)
+
+    def name(place: Path) -> str:
+        """As much of the path's end as tells it from the others."""
+        others = [other for other, _ in groups.values() if other != place]
+        for parts in range(1, len(place.parts)):
+            if all(other.parts[-parts:] != place.parts[-parts:] for other in others):
+                return "/".join(place.parts[-parts:])
+        return str(place)
+
+    return {name(place): members for place, members in groups.values()}
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return ", ".join(map(str, values))
+
+
+def warnings(arms: Arms) -> Iterator[str]:
+    seeds = {name: [run.config.get("seed") for run in runs] for name, runs in arms.items()}
+    everyone = sorted({seed for own in seeds.values() for seed in own if isinstance(seed, int)})
+    for name, runs in arms.items():
+        if missing := [seed for seed in everyone if seed not in seeds[name]]:
+            yield f"{name} lacks seed{'s' * (len(missing) > 1)} {_listed(missing)}"
+        if twice := [seed for seed in everyone if seeds[name].count(seed) > 1]:
+            yield f"{name} has seed {_listed(twice)} more than once, so its errors are too small"
+        different = {key for run in runs for key in settings.differences(_settings(runs[0]), _settings(run))}
+        if different:
+            yield f"the runs of {name} differ in {_listed(sorted(different)[:5])}"
+    for key in PROTOCOL:
+        users: dict[str, dict[str, None]] = {}
+        for name, runs in arms.items():
+            for flat in (flat for flat in map(_settings, runs) if key in flat):
+                users.setdefault(str(flat[key]), {})[name] = None
+        if len(users) > 1:
+            kind = "budgets" if key in ("steps_per_game", "cycles") else "protocols"
+            parts = "; ".join(f"{value} for {_listed(list(names))}" for value, names in users.items())
+            yield f"{kind} differ: {key} is {parts}"

@@ -1,0 +1,138 @@
+"""A trained run, for programs. An action here is an index into the game's own actions, as in Gymnasium."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tokwm_jax.cli import saved
+from tokwm_jax.core import devices, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions, Step, Task
+from tokwm_jax.method.dream_env import DreamEnv
+from tokwm_jax.method.simulator import Simulator
+from tokwm_jax.nets.tokenizer import TOKENS
+
+
+class Imagined(NamedTuple):
+    """A row for each imagined step: its action, and what the model expects of it."""
+
+    actions: np.ndarray
+    frames: np.ndarray  # uint8 [H, 84, 84, 3]: the tokens, decoded
+    tokens: np.ndarray  # [H, 16]
+    rewards: np.ndarray  # in the game's points
+    terminations: np.ndarray  # probabilities; the rollout goes on regardless
+    values: np.ndarray  # of the state that the step began in
+
+
+def _frames(frames: ArrayLike) -> np.ndarray:
+    array = np.asarray(frames)
+    if array.dtype != np.uint8 or array.shape[-3:] != FRAME_SHAPE or not array.size:
+        raise InputError(f"frames must be uint8 [..., 84, 84, 3], got {array.dtype} {list(array.shape)}")
+    return array
+
+
+def _indices(values: ArrayLike, count: int, what: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.size and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= count):
+        raise InputError(f"{what} must be whole numbers from 0 to {count - 1}")
+    return array.astype(np.int32)
+
+
+class Player:
+    """The trained policy in one episode at a time. Get one from `Run.player`."""
+
+    def __init__(self, loaded: saved.Saved, task: Task, seed: int) -> None:
+        self._loaded, self._task, self._rng = loaded, task, np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        """The next frame starts an episode."""
+        self._carry, self._first = devices.on_first_device(self._loaded.agent.initial_carry(1)), True
+
+    def act(self, frame: ArrayLike, reward: float = 0.0) -> int:
+        """Samples an action. The baselines also read the `reward` that came with the frame."""
+        if (picture := _frames(frame)).ndim != 3:
+            raise InputError(f"act takes one frame, got {list(picture.shape)}")
+        never = np.zeros(1, bool)
+        step = Step(picture[None], np.array([reward], np.float32), np.array([self._first]), never, never)
+        action, self._carry, _ = self._loaded.agent.act(
+            self._loaded.params, self._carry, step, self._task, streams.draw_key(self._rng)
+        )
+        self._first = False
+        return np.flatnonzero(self._task.legal).tolist().index(int(action[0]))
+
+
+class Run:
+    """Get one from `load_run`. `player` works for every agent, and the rest for `tokwm`."""
+
+    def __init__(self, loaded: saved.Saved) -> None:
+        self._loaded = loaded
+        self.games: tuple[str, ...] = loaded.config.distinct_games
+        self.step: int = loaded.step
+
+    @functools.cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(self._loaded.world_model_agent(), self._loaded.params)
+
+    def tokenize(self, frames: ArrayLike) -> np.ndarray:
+        """uint8 [..., 84, 84, 3] to tokens [..., 16]."""
+        array = _frames(frames)
+        return self._simulator.tokenize(array.reshape(-1, *FRAME_SHAPE)).reshape(*array.shape[:-3], TOKENS)
+
+    def decode(self, tokens: ArrayLike) -> np.ndarray:
+        """Tokens [..., 16] to uint8 [..., 84, 84, 3]."""
+        array = _indices(tokens, self._loaded.config.tokenizer.codes, "tokens")
+        if array.shape[-1:] != (TOKENS,) or not array.size:
+            raise InputError(f"tokens must be [..., {TOKENS}], got {list(array.shape)}")
+        return self._simulator.decode(array.reshape(-1, TOKENS)).reshape(*array.shape[:-1], *FRAME_SHAPE)
+
+    def player(self, game: str, *, task_id: bool = True, seed: int = 0) -> Player:
+        """Without `task_id`, `game` gives only the legal actions."""
+        return Player(self._loaded, self._loaded.task(game, task_id), seed)
+
+    def imagine(
+        self, game: str, frames: ArrayLike, actions: Sequence[int] = (), *, horizon: int = 15, seed: int = 0
+    ) -> Imagined:
+        """Dreams `horizon` steps on from the last of `frames`, which are one or more of one episode.
+
+        `actions` start with those taken between the frames. Any more steer the dream; then the policy does.
+        """
+        simulator, task, rng = self._simulator, self._loaded.task(game), np.random.default_rng(seed)
+        seen, ids = _frames(frames).reshape(-1, *FRAME_SHAPE), np.flatnonzero(task.legal)
+        given = ids[_indices(actions, len(ids), f"the actions of {game}")].ravel().tolist()
+        if horizon < 1:
+            raise InputError(f"horizon must be at least 1, got {horizon}")
+        if not len(seen) - 1 <= len(given) < len(seen) + horizon:
+            raise InputError(
+                f"{len(seen)} frames and a horizon of {horizon} take {len(seen) - 1} to "
+                f"{len(seen) - 1 + horizon} actions, got {len(given)}"
+            )
+        moment, rows = simulator.begin(seen[0], task), []
+        for frame in seen[1:]:
+            moment = simulator.correct(simulator.step(moment, given.pop(0), rng)[0], frame)
+        for _ in range(horizon):
+            moment, forecast = simulator.step(moment, given.pop(0) if given else None, rng)
+            rows.append((moment.tokens, *forecast))
+        tokens, taken, *figures = map(np.array, zip(*rows, strict=True))
+        return Imagined(np.searchsorted(ids, taken), simulator.decode(tokens), tokens, *figures)
+
+    def dream_env(self, game: str, *, max_steps: int = 1000, warm_up: int = 100) -> gymnasium.Env:
+        """The world model as an environment. Each episode starts after up to `warm_up` real steps."""
+        if max_steps < 1 or warm_up < 0:
+            raise InputError(
+                f"max_steps must be at least 1 and warm_up at least 0, got {max_steps} and {warm_up}"
+            )
+        task, env = self._loaded.task(game), self._loaded.config.env
+        options = EnvOptions(1, 0, env.sticky, env.max_steps, False)
+        return DreamEnv(self._simulator, self._loaded.game(game), task, options, warm_up, max_steps)
+
+
+def load_run(folder: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
+    """`checkpoint` is `latest`, `best` or `after_game_N`. It only reads, so the run may still be training."""
+    return Run(saved.load(Path(folder).expanduser(), checkpoint))

@@ -1,0 +1,144 @@
+"""The command line's grammar. It imports nothing slow, so that help is quick."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from tokwm_jax import __version__
+from tokwm_jax.cli.presets import PRESETS
+from tokwm_jax.core.errors import InputError
+
+OVERRIDE = "--config."
+COMMANDS = {
+    "pretrain": "collect random play, then train the tokenizer and the world model",
+    "continual": "play the game sequence, then report; pretrains first unless given --pretrained",
+    "sweep": "run a study of arms x seeds, here or on SLURM",
+    "report": "tables and plots from the logs of one run, or a comparison of many",
+    "evaluate": "score a saved run, and record it playing",
+    "play": "play inside a run's world model, or watch its agent",
+    "diagnose": "what a run's tokens, world model and task vector have learned, on fresh play",
+}
+CONFIGURED = ("pretrain", "continual", "sweep")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _path(text: str) -> Path:
+    if not text:  # most likely an unset shell variable, and not a wish to write into the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError as error:
+        raise argparse.ArgumentTypeError(f"{text} names no user's home folder") from error
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least}, got {text!r}")
+        return int(text)
+
+    return whole
+
+
+def _names(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise argparse.ArgumentTypeError("the list is empty")
+    return names
+
+
+def build_parser() -> Parser:
+    description = "Exit status: 0 finished, 2 bad input, anything else unfinished."
+    parser = Parser(prog="tokwm", description=description, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tokwm-jax {__version__}")
+    commands, add = parser.add_subparsers(dest="command", required=True), {}
+    for name, purpose in COMMANDS.items():
+        epilog = "Change any setting with --config.KEY=VALUE, as in --config.games=Hero,Krull."
+        command = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=epilog * (name in CONFIGURED), allow_abbrev=False
+        )
+        add[name] = command.add_argument
+
+    for flag in add["pretrain"], add["continual"]:
+        flag("--config", required=True, help=f"a preset ({', '.join(PRESETS)}) or a Python file")
+        flag("--workdir", type=_path, help="the run's folder; by default runs/CONFIG")
+        flag("--dry-run", action="store_true", help="print sizes, steps, memory and disk, then stop")
+        flag("--coordinator", metavar="ADDRESS:PORT", help="with several hosts: host 0's")
+        flag("--host", type=int, help="with several hosts: this one's number, from 0")
+    add["continual"]("--pretrained", type=_path, help="the --workdir of a finished pretraining")
+
+    flag = add["sweep"]
+    flag("study", type=_path, metavar="STUDY", help="a Python file that defines get_study()")
+    flag("--workdir", type=_path, help="the study's folder; by default runs/STUDY")
+    flag("--arms", type=_names, default=[], metavar="A,B", help="only these")
+    flag("--seeds", type=_names, default=[], metavar="0,1", help="these, in the place of the study's")
+    flag("--jobs", type=_at_least(1), default=1, help="runs at once on this machine (default 1)")
+    flag("--status", action="store_true", help="only show the state of each run")
+    flag("--slurm", action="store_true", help="submit the unfinished runs as SLURM arrays")
+    flag(
+        "--sbatch", default="", metavar="FLAGS", help='more for sbatch, as in --sbatch="--gres=gpu:1 -t 240"'
+    )
+    flag("--dry-run", action="store_true", help="check the study and, with --slurm, write its scripts")
+
+    flag = add["report"]
+    flag("runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder with runs below it")
+    flag("--out", type=_path, help="where the files go; by default report/ in the folder that holds the runs")
+    flag(
+        "--cora", action="store_true", help="CORA's smoothing over 20 evaluations, and its pooled normaliser"
+    )
+
+    for flag in add["evaluate"], add["play"], add["diagnose"]:
+        flag("run", type=_path, metavar="RUN", help="a run's folder")
+        flag("--checkpoint", default="latest", help="latest (the default), best or after_game_N")
+    for flag in add["evaluate"], add["play"]:
+        flag("--games", type=_names, metavar="A,B", help="by default all of the run's")
+        flag("--seed", type=_at_least(0), default=0, help="of the environments and the sampling (default 0)")
+    flag = add["evaluate"]
+    flag("--episodes", type=_at_least(1), help="of each game; by default the run's evaluation.episodes")
+    flag("--max-steps", type=_at_least(2), help="of an episode; by default the run's evaluation.max_steps")
+    flag(
+        "--mode",
+        choices=("aware", "agnostic"),
+        help="with the task id, where the agent takes one, or without",
+    )
+    flag("--video", type=_path, metavar="FILE", help="record each game's first episode, as .gif or .mp4")
+    flag = add["play"]
+    flag("--video", type=_path, metavar="FILE", help="write a .gif or .mp4 in the place of opening a window")
+    flag(
+        "--steps",
+        type=_at_least(1),
+        help="frames of each game in a video (default 150), or until the window closes",
+    )
+    flag(
+        "--follow", type=_at_least(1), default=15, help="steps that the dream follows real play (default 15)"
+    )
+    flag("--fps", type=_at_least(1), default=15, help="frames a second in the window (default 15)")
+    flag = add["diagnose"]
+    flag("--steps", type=int, default=8000, help="of each game, by each player (default 8000)")
+    flag("--out", type=_path, help="where the files go; by default RUN/diagnostics/CHECKPOINT")
+
+    for name in ("sweep", "report", "evaluate", "diagnose"):
+        add[name]("--json", action="store_true", help="print JSON, and nothing else")
+    return parser
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.key=value`, `--config.key value` and `--config.flag`, wherever they stand."""
+    rest, overrides, words = [], {}, list(arguments)
+    while words:
+        word = words.pop(0)
+        if not word.startswith(OVERRIDE):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(OVERRIDE).partition("=")
+        if not equals:
+            value = words.pop(0) if words and not words[0].startswith("--") else "true"
+        # The shell splits an unquoted "Hero, Krull".
+        while words and not words[0].startswith("--") and (value.endswith(",") or words[0].startswith(",")):
+            value += words.pop(0)
+        overrides[key.replace("-", "_")] = value
+    return rest, overrides

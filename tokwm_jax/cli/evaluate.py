@@ -1,0 +1,73 @@
+"""The `evaluate` command: scores and video of a saved agent."""
+
+import argparse
+import json
+import logging
+import re
+from typing import Any
+
+from tokwm_jax.analysis import tables
+from tokwm_jax.analysis.runs import Evaluation
+from tokwm_jax.cli import saved
+from tokwm_jax.core import devices, scores, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import EnvOptions
+from tokwm_jax.protocol.evaluate import play_episodes
+from tokwm_jax.viewer import video
+
+log = logging.getLogger(__name__)
+
+VIDEO_STEPS = 4500  # five minutes
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.video:
+        video.check(options.video)
+    devices.select("auto")
+    devices.cache_compilations()
+    loaded = saved.load(options.run, options.checkpoint)
+    config, agent = loaded.config, loaded.agent
+    chosen = {game.name: game for game in map(loaded.game, options.games or config.distinct_games)}
+    mode = options.mode or agent.modes[0]
+    if mode not in agent.modes:
+        raise InputError(f"this run's agent is evaluated as {agent.modes[0]} only")
+    episodes, limit = (
+        options.episodes or config.evaluation.episodes,
+        options.max_steps or config.evaluation.max_steps,
+    )
+
+    results: dict[str, Any] = {}
+    for name, game in chosen.items():
+        log.info("Playing %d episodes of %s", episodes, tables.printable(name))
+        place = (options.seed, "evaluate", config.distinct_games.index(name))
+        env = game.make(EnvOptions(episodes, streams.env_seed(*place), config.env.sticky, limit, False))
+        task, record = loaded.task(name, mode == "aware"), (1, VIDEO_STEPS) if options.video else (0, 0)
+        played = play_episodes(agent, loaded.params, env, task, streams.generator(*place), record)
+        row = Evaluation(loaded.step, 0, False, name, mode, played.returns)
+        results[name] = {
+            "mean": row.mean,
+            "standard_error": row.error,
+            "normalised": scores.normalised(name, row.mean),
+            "returns": played.returns,
+        }
+        if path := options.video:
+            if len(chosen) > 1:
+                path = path.with_stem(f"{path.stem}_{re.sub(r'[^A-Za-z0-9.-]', '_', name)}")
+            video.write(path, (video.enlarged(frame) for frame in played.frames[0]))
+            log.info("Video of the first episode: %s", path)
+
+    if options.json:
+        print(
+            json.dumps(
+                {"checkpoint": options.checkpoint, "step": loaded.step, "mode": mode, "games": results},
+                indent=2,
+            )
+        )
+        return
+    rows = [
+        [name, tables.score(found), tables.number(found["normalised"])] for name, found in results.items()
+    ]
+    title = (
+        f"Step {loaded.step:,}, {tables.MODE_TITLES[mode]} (mean +/- standard error over {episodes} episodes)"
+    )
+    print(tables.table(title, ["Game", "return", "normalised"], rows), end="")

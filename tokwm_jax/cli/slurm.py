@@ -1,0 +1,79 @@
+"""A study as two SLURM arrays: the pretrainings, and the runs that wait for them."""
+
+import logging
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokwm_jax.cli.study import LOG, Job
+from tokwm_jax.core.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+# SLURM warns the shell alone, and `wait` returns at a trapped signal, so it is called until the run ends.
+_SCRIPT = """#!/bin/bash
+#SBATCH --job-name=tokwm
+#SBATCH --array=0-{last}
+#SBATCH --requeue
+#SBATCH --signal=B:USR1@120
+#SBATCH --open-mode=append
+cd {folder} || exit 2
+case "$SLURM_ARRAY_TASK_ID" in
+{cases}
+    *) echo "no task $SLURM_ARRAY_TASK_ID in this array" >&2; exit 2 ;;
+esac
+run=$!
+trap 'warned=1; kill -USR1 $run' USR1
+trap 'kill -TERM $run' TERM
+while wait $run; status=$?; kill -0 $run 2> /dev/null; do :; done
+if [ -n "$warned" ] && [ $status -ne 0 ]; then
+    scontrol requeue "${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID"
+fi
+exit $status
+"""
+
+
+def script(jobs: Sequence[Job]) -> str:
+    cases = [
+        f"    {index}) {shlex.join(job.command)} >> {shlex.quote(str(job.folder / LOG))} 2>&1 & ;;"
+        for index, job in enumerate(jobs)
+    ]
+    return _SCRIPT.format(last=len(jobs) - 1, folder=shlex.quote(str(Path.cwd())), cases="\n".join(cases))
+
+
+def submit(jobs: Sequence[Job], folder: Path, extra: str, dry_run: bool) -> None:
+    """`extra` is more arguments for sbatch. A dry run writes the scripts and submits nothing."""
+    try:
+        arguments = shlex.split(extra)
+    except ValueError as error:
+        raise InputError(f"--sbatch: {error}") from error
+    if not jobs:
+        return
+    if not dry_run and not shutil.which("sbatch"):
+        raise InputError("--slurm needs sbatch, which is not on the PATH; --dry-run only writes the scripts")
+    if running := [job.name for job in jobs if job.running]:
+        raise InputError(f"{running[0]} is running; wait for it, or choose others with --arms and --seeds")
+    (folder / "slurm").mkdir(parents=True, exist_ok=True)
+    place, after = Path(tempfile.mkdtemp(prefix="sweep-", dir=folder / "slurm")).resolve(), list[str]()
+    for stage in ("pretrain", "runs"):
+        if not (chosen := [job for job in jobs if job.pretrains == (stage == "pretrain")]):
+            continue
+        for job in chosen:
+            job.folder.mkdir(parents=True, exist_ok=True)
+        path = place / f"{stage}.sbatch"
+        path.write_text(script(chosen), encoding="utf-8")
+        if dry_run:
+            log.info("Wrote %s", path)
+            continue
+        output = f"--output={str(place).replace('%', '%%')}/%A_%a.out"
+        result = subprocess.run(
+            ["sbatch", "--parsable", output, *after, *arguments, str(path)], capture_output=True, text=True
+        )
+        if result.returncode:
+            raise RunError(f"sbatch refused {path}: {result.stderr.strip()}")
+        number = result.stdout.strip().partition(";")[0]
+        log.info("Submitted %s as array %s, of %d", path, number, len(chosen))
+        after = [f"--dependency=afterok:{number}", "--kill-on-invalid-dep=yes"]

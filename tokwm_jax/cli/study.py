@@ -1,0 +1,142 @@
+"""A study: arms x seeds as the commands that run them, and how far each has come."""
+
+import dataclasses
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from tokwm_jax.cli import workdir
+from tokwm_jax.cli.config import Config, resolve
+from tokwm_jax.cli.presets import PRESETS
+from tokwm_jax.core import files, imports, settings
+from tokwm_jax.core.errors import InputError, unknown
+from tokwm_jax.method import pretrained
+
+KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
+RESERVED = ("pretrain", "report", "slurm")  # folders beside the arms'
+LOG = "sweep.log"
+
+
+class Job(NamedTuple):
+    name: str  # its folder within the study's
+    folder: Path
+    command: list[str]
+    config: Config
+    needs: "Job | None" = None  # the pretraining
+
+    @property
+    def pretrains(self) -> bool:
+        return self.name.startswith("pretrain/")
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / (f"pretrain/{pretrained.FOLDER}" if self.pretrains else "run.json")).exists()
+
+    @property
+    def running(self) -> bool:
+        if not (self.folder / ".lock").exists():
+            return False
+        try:
+            with filelock.FileLock(self.folder / ".lock", blocking=False):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def state(self) -> str:
+        if self.finished:
+            return "finished"
+        logs = [path for path in (self.folder / LOG, self.folder / "metrics.jsonl") if path.exists()]
+        last = {path.name: lines[-1][1] for path in logs if (lines := files.read_lines(path))}
+        step = re.match(r'\{"step": (\d+),', last.get("metrics.jsonl", ""))
+        place = f" at step {int(step[1]):,} of {self.config.total_steps:,}" if step else ""
+        if self.running:
+            return "running" + place
+        if re.match(r"tokwm: error|\w*(Error|Exception)\b", last.get(LOG, "")):
+            return f"failed{place}: {last[LOG].removeprefix('tokwm: error: ')[:160]}"
+        if last or any(self.folder.glob("**/config.json")):
+            return "stopped" + place
+        return "waiting for pretraining" if self.needs and not self.needs.finished else "not started"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    study = imports.call(path, "get_study", "study")
+    if not isinstance(study, Mapping):
+        raise InputError(f"the study file {path} must define get_study(), returning a dict")
+    for key in set(study) - set(KEYS):
+        raise unknown("key of a study", str(key), KEYS)
+    study = {"seeds": [0], "overrides": {}, "pretraining_seed": 0, **study}
+    arms, seeds = study.get("arms"), study["seeds"]
+    for key, holds, wanted in [
+        ("config", isinstance(study.get("config"), str | Path), "a preset's name or a config file"),
+        ("arms", isinstance(arms, Mapping) and arms, "a dict from each arm's name to its settings"),
+        ("seeds", isinstance(seeds, list | tuple | range) and seeds, "a list of whole numbers"),
+        ("overrides", isinstance(study["overrides"], Mapping), "a dict of settings"),
+    ]:
+        if not holds:
+            raise InputError(f"{path}: {key} must be {wanted}")
+    for name, changes in study["arms"].items():
+        if not isinstance(name, str) or not re.fullmatch(r"[^./\\][^/\\]*", name) or name in RESERVED:
+            raise InputError(
+                f"{path}: the arm {name!r} needs a name that a folder can have, and not {RESERVED}"
+            )
+        if not isinstance(changes, Mapping):
+            raise InputError(f"{path}: the arm {name!r} must be a dict of settings")
+    if study["config"] not in PRESETS and (beside := path.parent / study["config"]).is_file():
+        study["config"] = beside.resolve()
+    return study
+
+
+def _command(name: str, source: str, folder: Path, changes: Mapping[str, Any]) -> list[str]:
+    overrides = [f"--config.{key}={value}" for key, value in changes.items()]
+    return [sys.executable, "-m", "tokwm_jax", name, f"--config={source}", f"--workdir={folder}", *overrides]
+
+
+def load(
+    path: Path, folder: Path, overrides: Mapping[str, Any], arms: Sequence[str], seeds: Sequence[Any]
+) -> list[Job]:
+    """The pretrainings, then the runs seed by seed. Empty `arms` or `seeds` are the study's own.
+
+    Everything is checked here, so a mistake in the last arm is found before the first starts.
+    """
+    study, root = _read(path), folder.resolve()
+    for name in set(arms) - set(study["arms"]):
+        raise unknown("arm", name, study["arms"])
+    source, jobs = str(study["config"]), dict[str, Job]()
+    for seed in seeds or study["seeds"]:
+        for name in arms or study["arms"]:
+            changes = (
+                settings.flatten(study["overrides"]) | settings.flatten(study["arms"][name]) | dict(overrides)
+            )
+            try:
+                if "seed" in changes:
+                    raise InputError("seed is the sweep's to set; use --seeds, or the study's seeds")
+                config = resolve(source, changes | {"seed": seed})
+                if config.hosts > 1:
+                    raise InputError("a sweep gives each run one host")
+                place, shared = f"{name}/seed{config.seed}", None
+                workdir.check(root / place, dataclasses.asdict(config))
+                command = _command("continual", source, root / place, changes | {"seed": config.seed})
+                if config.agent == "tokwm":
+                    shared = _pretraining(source, root, changes | {"seed": study["pretraining_seed"]})
+                    shared = jobs.setdefault(shared.name, shared)
+                    command.append(f"--pretrained={shared.folder}")
+            except InputError as error:
+                raise InputError(f"arm {name}: {error}") from error
+            jobs[place] = Job(place, root / place, command, config, shared)
+    needed = {job.needs.name for job in jobs.values() if job.needs and not job.finished}
+    kept = [job for job in jobs.values() if not job.pretrains or job.finished or job.name in needed]
+    return sorted(kept, key=lambda job: not job.pretrains)
+
+
+def _pretraining(source: str, root: Path, changes: Mapping[str, Any]) -> Job:
+    """Named after the settings that it depends on, so that all who agree on those share it."""
+    config = resolve(source, changes)
+    text = json.dumps(workdir.pretraining_settings(config), sort_keys=True)
+    name = f"pretrain/{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return Job(name, root / name, _command("pretrain", source, root / name, changes), config)

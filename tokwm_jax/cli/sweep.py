@@ -1,0 +1,110 @@
+"""The `sweep` command, and running a study on this machine."""
+
+import argparse
+import json
+import logging
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tokwm_jax.analysis import tables
+from tokwm_jax.cli import report, slurm, study
+from tokwm_jax.cli.study import Job
+from tokwm_jax.core import checkpoint, interrupt
+from tokwm_jax.core.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+
+def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
+    folder: Path = options.workdir or Path("runs") / options.study.stem
+    if options.sbatch and not options.slurm:
+        raise InputError("--sbatch goes with --slurm")
+    if (folder / "config.json").exists():
+        raise InputError(f"{folder} holds a single run; use another --workdir")
+    jobs = study.load(options.study, folder, overrides, options.arms, options.seeds)
+    for job in jobs:
+        checkpoint.check_path(job.folder)
+    if options.status:
+        _show(jobs, folder, options.json)
+    elif options.slurm:
+        slurm.submit([job for job in jobs if not job.finished], folder, options.sbatch, options.dry_run)
+        _show(jobs, folder, options.json)
+    elif options.dry_run:
+        _show(jobs, folder, options.json)
+    else:
+        _run_here(jobs, options.jobs)
+        _show(jobs, folder, options.json)
+        if left := [job for job in jobs if not job.finished]:
+            raise RunError(
+                f"{len(left)} of {len(jobs)} jobs are unfinished; each has a {study.LOG} in its folder"
+            )
+        if not options.json:
+            report.report([folder])
+
+
+def _show(jobs: Sequence[Job], folder: Path, as_json: bool) -> None:
+    states = {job.name: job.state() for job in jobs}
+    width = max(map(len, states))
+    lines = [tables.printable(f"{name:<{width}}  {state}") for name, state in states.items()]
+    print(
+        json.dumps({"folder": str(folder), "jobs": states}, indent=2) if as_json else "\n".join(lines) + "\n"
+    )
+
+
+def _start(job: Job, slot: int, slots: int) -> subprocess.Popen:
+    """Each slot has its own share of the cores, and of the GPUs that CUDA_VISIBLE_DEVICES lists."""
+
+    def share(items: Sequence) -> Sequence:
+        return items[slot::slots] or [items[slot % len(items)]]
+
+    environment = dict(os.environ)
+    if gpus := environment.get("CUDA_VISIBLE_DEVICES"):
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(share(gpus.split(",")))
+    job.folder.mkdir(parents=True, exist_ok=True)
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
+    with (job.folder / study.LOG).open("ab") as output:
+        try:
+            if cores:  # a child inherits them, before its libraries count them
+                os.sched_setaffinity(0, share(cores))
+            # A session of its own, so that Ctrl-C reaches it once: from us.
+            return subprocess.Popen(
+                job.command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                start_new_session=True,
+            )
+        finally:
+            if cores:
+                os.sched_setaffinity(0, cores)
+
+
+def _run_here(jobs: Sequence[Job], slots: int) -> None:
+    """Tries each unfinished job once. One that fails stops only those that need it."""
+    waiting, active = [job for job in jobs if not job.finished], dict[int, tuple[Job, subprocess.Popen]]()
+    try:
+        while True:
+            interrupt.check()
+            for slot, (job, process) in list(active.items()):
+                if process.poll() is not None:
+                    del active[slot]
+                    log.info("%s", tables.printable(f"{job.name}: {job.state()}"))
+            ready = [job for job in waiting if not job.needs or job.needs.finished]
+            if not ready and not active:
+                return
+            for slot, job in zip(sorted(set(range(slots)) - set(active)), ready, strict=False):
+                waiting.remove(job)
+                if not job.finished and not job.running:  # another sweep may have taken it
+                    log.info("%s", tables.printable(f"{job.name}: started"))
+                    active[slot] = job, _start(job, slot, slots)
+            time.sleep(0.2)
+    finally:
+        for _, process in active.values():
+            process.send_signal(signal.SIGTERM)
+        for _, process in active.values():
+            process.wait()

@@ -1,0 +1,88 @@
+"""The trained model and policy one step at a time, for a person or a program to drive."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core import devices, reward_scale, rl
+from tokwm_jax.core.types import Task, Tree
+from tokwm_jax.method import imagination, losses
+from tokwm_jax.method.agent import Params, WorldModelAgent
+from tokwm_jax.method.imagination import History, World
+from tokwm_jax.method.model_learning import assemble
+from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.nets.transformer import Cache
+
+
+class Moment(NamedTuple):
+    """One rollout's present. It is a value: keep it, to branch from it later."""
+
+    world: World
+    memory: Cache  # the policy's
+    legal: Array
+
+    @property
+    def tokens(self) -> np.ndarray:
+        return np.asarray(self.world.history.tokens)[0, -1]
+
+
+class Forecast(NamedTuple):
+    """Of one step. Reward and value are in the game's own points."""
+
+    action: int
+    reward: float
+    termination: float  # its probability
+    value: float  # of the state that the step began in
+
+
+class Simulator:
+    def __init__(self, agent: WorldModelAgent, params: Params) -> None:
+        self._agent, self._params, config = agent, params, agent.config
+        self._model = assemble(params.frozen, params.plastic, config.adapt.alpha)
+        self._points = np.asarray(reward_scale.divisors(params.scale, config.targets.scale_floor))
+        self._tokenize, self._decode = jax.jit(agent.networks.tokenize), jax.jit(agent.networks.decode)
+        self._cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), agent.networks.model_cache_shapes(1))
+        self._advance = jax.jit(self._step)
+
+    def tokenize(self, frames: np.ndarray) -> np.ndarray:
+        return np.asarray(self._tokenize(self._params.tokenizer, frames))
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        frames = np.asarray(self._decode(self._params.tokenizer, tokens))
+        return np.rint(frames.clip(0, 1) * 255).astype(np.uint8)
+
+    def begin(self, frame: np.ndarray, task: Task) -> Moment:
+        """At the first frame of an episode."""
+        history, memory = self._agent.initial_carry(1)
+        game, known, legal = (jnp.asarray(x)[None] for x in task)
+        moment: Tree = Moment(
+            World(history, self._cache, game, known & ("aware" in self._agent.modes)), memory, legal
+        )
+        return self.correct(devices.on_first_device(moment), frame, first=True)
+
+    def correct(self, moment: Moment, frame: np.ndarray, first: bool = False) -> Moment:
+        """The same moment, with a real frame in the place of the dreamed one."""
+        tokens, flags = map(np.array, moment.world.history)
+        tokens[:, -1], flags[:, -1] = self.tokenize(frame[None]), first
+        history = devices.on_first_device(History(*map(jnp.asarray, (tokens, flags))))
+        return moment._replace(world=moment.world._replace(history=history))
+
+    def step(self, moment: Moment, action: int | None, rng: np.random.Generator) -> tuple[Moment, Forecast]:
+        """Dreams the outcome of `action`, or of the policy's own choice."""
+        given, noise = np.int32(-1 if action is None else action), rng.random((1, 1 + TOKENS), np.float32)
+        after, figures = self._advance(self._model, self._params.policy, moment, given, noise)
+        taken, reward, termination, value = np.asarray(figures).tolist()
+        points = float(self._points[np.asarray(moment.world.game)[0]])
+        return after, Forecast(int(taken), points * reward, termination, points * value)
+
+    def _step(self, model: Tree, policy: Tree, moment: Moment, given: Array, noise: Array) -> Tree:
+        networks, targets, (world, memory, legal) = self._agent.networks, self._agent.config.targets, moment
+        film = networks.film(model, *world.history, world.game, world.known)
+        decision, memory = networks.decide(policy, *world.history.present, film, legal, memory)
+        action = jnp.where(given < 0, rl.sample(decision.log_probs[:, 0], noise[:, 0]), given)
+        world, dream = imagination.advance(networks, model, world, film, action, noise[:, 1:])
+        done = losses.done_probability(dream.done_logit, targets.focal_alpha, targets.focal_gamma)
+        return Moment(world, memory, legal), jnp.concatenate([action, dream.reward, done, decision.value[0]])

@@ -1,0 +1,1 @@
+"""Watching: the real game beside the dream, in a window or a file."""
