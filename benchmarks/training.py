@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import dataclasses
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +12,9 @@ import numpy as np
 from benchmarks import command, timing
 from benchmarks.command import Result
 from benchmarks.workloads import KEY, Workloads
+from tokwm_jax.cli import plan
 from tokwm_jax.cli.config import Config
-from tokwm_jax.core import devices, settings, streams
+from tokwm_jax.core import devices, streams
 from tokwm_jax.core.types import Task
 from tokwm_jax.envs import games
 from tokwm_jax.method.agent import WorldModelAgent
@@ -84,9 +84,7 @@ def iteration(workloads: Workloads, count: int) -> Result:
 
 
 def measure(config: Config, options: argparse.Namespace) -> Result:
-    values = settings.flatten(dataclasses.asdict(config))
-    for key in (key for key in values if key.endswith(".batch")):
-        settings.require_multiple(key, values[key], "the number of devices", jax.device_count())
+    plan.check_batches(config, pretraining=True, online=True)
     workloads, dtype = Workloads(config), devices.compute_dtype(config.precision)
     result: Result = {"rows": {}}
     for name in options.only:

@@ -2,14 +2,8 @@
 
 from typing import Any
 
-BASELINES = ("impala", "ewc", "online_ewc", "progress_compress", "clear", "random")
+from experiments.arms import table_4
 
 
 def get_study() -> dict[str, Any]:
-    arms = {
-        "tokwm": {},
-        "no_lora": {"adapt.mode": "heads"},
-        "no_rehearsal": {"imagine.games": "current"},
-        **{name: {"agent": name} for name in BASELINES},
-    }
-    return {"config": "laptop", "seeds": [0, 1, 2], "arms": arms}
+    return {"config": "laptop", "seeds": [0, 1, 2], "arms": table_4({})}

@@ -2,16 +2,9 @@
 
 from typing import Any
 
-BASELINES = ("impala", "ewc", "online_ewc", "progress_compress", "clear")
+from experiments.arms import table_4
 
 
 def get_study() -> dict[str, Any]:
-    longer = {"steps_per_game": 60_000, "evaluation.every": 12_000}  # IMPALA needs it in order to learn
-    arms = {
-        "tokwm": {},
-        "no_lora": {"adapt.mode": "heads"},
-        "no_rehearsal": {"imagine.games": "current"},
-        **{name: {"agent": name, **longer} for name in BASELINES},
-        "random": {"agent": "random"},
-    }
-    return {"config": "probe", "seeds": [0, 1, 2], "arms": arms}
+    longer = {"steps_per_game": 30_000, "evaluation.every": 6000}  # IMPALA needs it in order to learn
+    return {"config": "probe", "seeds": [0, 1, 2], "arms": table_4(longer)}

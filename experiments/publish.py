@@ -1,4 +1,4 @@
-"""Copies a study's finished logs into the repository: `python -m experiments.publish runs/atari atari`."""
+"""Copies finished logs into the repository: `python -m experiments.publish runs/studies/atari atari`."""
 
 import shutil
 import sys

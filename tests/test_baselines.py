@@ -76,7 +76,7 @@ def test_online_ewc_by_hand():
 )
 def test_each_penalty_has_its_weight_after_the_warm_up(name, weight):
     agent, anchor = agents.baseline(tiny(agent=name)), ewc.Anchor(0.0, 0.5, 1)
-    for progress, expected in (0.003, 1), (0.004, 1 + weight):
+    for progress, expected in (0.003, 1), (0.004, pytest.approx(1 + weight * 16 / 640)):
         assert (
             on_one_device(functools.partial(agent.penalised, (1.0, {}), anchor, 2.0, progress))[0] == expected
         )
@@ -140,7 +140,7 @@ def test_the_fisher_is_the_mean_squared_gradient_on_the_game_that_ended():
     anchor = agent.begin_game(state, np.random.default_rng(1)).training["anchor"]
     assert same(anchor.centre, params) and anchor.games == 1
     for found, a, b in zip(*map(jax.tree.leaves, (anchor.fisher, one, two)), strict=True):
-        np.testing.assert_allclose(found, (a**2 + b**2) / 2, rtol=1e-3, atol=1e-9)
+        np.testing.assert_allclose(found, (a**2 + b**2) / 2 * 640 / 16, rtol=1e-3, atol=1e-7)
 
 
 def test_progress_then_compress_and_a_fresh_column_for_each_game():

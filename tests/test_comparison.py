@@ -59,6 +59,14 @@ def test_the_worst_drop_shows_what_f_averages_away(tmp_path, capsys):
     assert (found["forgetting"]["mean"], found["worst_drop"]["mean"], found["quoted"]) == (0, 0.9, None)
 
 
+def test_a_game_without_reference_scores_runs_from_the_worst_seen_to_the_best(tmp_path, capsys):
+    write_run(tmp_path / "a", {"A": [-200, -100]})
+    write_run(tmp_path / "b", {"A": [-200, -175]}, agent="ewc")
+    found = compared(capsys, tmp_path)["arms"]
+    assert [arm["modes"]["aware"]["final"]["mean"] for arm in found.values()] == [1, 0.25]
+    assert [arm["pretraining_steps"] for arm in found.values()] == [None, 0]
+
+
 def test_the_bootstrap_redraws_seeds_within_each_game():
     assert aggregate.interquartile(np.tile([0.0, 1, 3, 100], (3, 1))) == {"mean": 2, "interval": [2, 2]}
 
@@ -84,12 +92,14 @@ def test_one_seed_has_no_error_and_unfair_comparisons_are_named(tmp_path, capsys
     write_arm(tmp_path / "impala", [1], agent="impala", steps_per_game=20, env={"sticky": 0})
     cut = write_arm(tmp_path / "clear")[0] / "evaluations.jsonl"
     cut.write_text("".join(cut.read_text().splitlines(keepends=True)[:4]))
+    (write_arm(tmp_path / "ewc", [0])[0] / "evaluations.jsonl").write_text("")
     assert main(["report", str(tmp_path)]) == 0
     output, warnings = capsys.readouterr()
     row = next(" ".join(line.split()) for line in output.splitlines()[::-1] if line.startswith("impala"))
     assert row.startswith("impala 1 0.90 +/- n/a 0.85 +/- n/a 0.12 +/- n/a") and "quoted" in output
     for phrase in [
         "impala lacks seed 0",
+        "ewc/seed0 has no evaluation yet",
         "budgets differ: steps_per_game is 10 for clear, tokwm; 20 for impala",
         "protocols differ: env.sticky is 0 for impala; 0.25 for tokwm",
         "seed0 is unfinished, at step 10, and is left out",

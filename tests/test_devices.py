@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.helpers import KEY, make_agent, python, random_windows, tiny
+from tests.helpers import KEY, make_agent, python, random_windows, randomised, tiny
+from tokwm_jax.baselines import ewc, unrolls
+from tokwm_jax.cli import agents
 from tokwm_jax.core import checkpoint, devices, hosts
+from tokwm_jax.core.types import AgentState
 from tokwm_jax.envs import games
 from tokwm_jax.method.model_learning import ModelState
 from tokwm_jax.method.policy_learning import PolicyBatch, PolicyState
@@ -22,7 +25,7 @@ def own(batch):
 
 def updates():
     """One of each kind. Adam's first moment is the gradient; its step would magnify rounding near zero."""
-    config = tiny()
+    config = tiny(imagine__siblings=2, imagine__per_sigma=True)
     agent = make_agent(config, [games.load(name) for name in config.games])
     params, optimisers = devices.replicate(agent.init(KEY)[:2])
     model = ModelState(params.plastic, optimisers.model, params.scale)
@@ -43,8 +46,15 @@ def updates():
     coder, coder_metrics = learner.update(
         own((frames, frames)), devices.replicate(jax.jit(learner.init)(KEY)), KEY
     )
+    baseline, batch = agents.baseline(tiny(agent="online_ewc")), randomised(unrolls.blank(4, 8), scale=1)
+    batch = batch._replace(first=batch.reward > 1, legal=np.ones_like(batch.legal), action=abs(batch.action))
+    weights, training = jax.jit(baseline.init_weights)(KEY)
+    training["anchor"] = ewc.Anchor(randomised(weights), jax.tree.map(abs, randomised(weights)), np.ones(()))
+    state = AgentState(*devices.replicate((weights, training)), {})
+    _, training, baseline_metrics = baseline.update(state, own(batch), 0.5, None)
     return checkpoint.named_arrays(
         {
+            "baseline": (training["optimiser"], baseline_metrics),
             "model": (model.optimiser, model.scale, model_metrics),
             "policy": (policy.optimiser, sigma, policy_metrics),
             "tokenizer": (coder.optimiser, coder.usage, coder.params["codebook"], coder_metrics),

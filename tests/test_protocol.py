@@ -223,3 +223,11 @@ def test_results_are_never_overwritten_for_want_of_a_file(tmp_path):
 def test_the_random_agent_runs_through_the_same_driver(tmp_path):
     _, rows = run(tmp_path, RandomAgent(), evaluation__controls=False)
     assert {row["mode"] for row in rows} == {"agnostic"} and rows[-1]["step"] == 80
+
+
+@pytest.mark.parametrize(("leaf", "message"), [(np.zeros(2), "params/w is float64"), (3, "must be an array")])
+def test_a_state_that_could_not_resume_exactly_is_refused(leaf, message, tmp_path):
+    agent = RandomAgent()
+    agent.init = lambda key: AgentState({"w": leaf}, {}, {})
+    with pytest.raises(InputError, match=message):
+        run(tmp_path, agent)

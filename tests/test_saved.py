@@ -1,6 +1,6 @@
 """What can be done with a saved run: the API, `evaluate` and `play`.
 
-The run has sprite tokens, mixes three kinds of game, and was pretrained on other games than it played.
+The run has sprite tokens, mixes three kinds of game, and was pretrained on more games than it played.
 """
 
 import json
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.slow
 OWN = "gym:tests.gym_games:Tests/Grey-v0"
 SETTINGS = {
     "games": f"probe:catch,{OWN},SpaceInvaders",
-    "pretrain.games": f"probe:catch,{OWN}",
+    "pretrain.games": f"probe:dodge,probe:catch,{OWN},SpaceInvaders",
     "steps_per_game": 32,
     "evaluation.max_steps": 30,
     "tokenizer.kind": "sprites",

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -111,10 +112,12 @@ def test_the_runs_array_waits_for_the_pretrainings(tmp_path, calls):
     workdir.claim(last.folder, dataclasses.asdict(last.config))
     (last.folder / "run.json").touch()
     assert main(command) == 0
-    first, second = calls.read_text().splitlines()
-    assert "-t 60" in first and first.endswith("pretrain.sbatch") and "--dependency=afterok:41 " in second
-    text = Path(second.split()[-1]).read_text()
-    assert "--array=0-2\n" in text and "--requeue" in text and "b/seed1" not in text
+    pretraining, waiting, free = calls.read_text().splitlines()
+    assert (
+        "-t 60" in pretraining and "--dependency=afterok:41 " in waiting and "--dep" not in pretraining + free
+    )
+    assert "--array=0-1\n#SBATCH --requeue" in Path(waiting.split()[-1]).read_text()
+    assert re.findall(r"workdir=\S*/(./seed.)", Path(free.split()[-1]).read_text()) == ["b/seed0"]
 
 
 @pytest.mark.parametrize(("number", "requeued"), [(signal.SIGUSR1, True), (signal.SIGTERM, False)])

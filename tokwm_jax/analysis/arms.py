@@ -25,12 +25,11 @@ INCIDENTAL = ("seed", "platform", "attention", "hosts", "save_seconds", "log_eve
 
 
 def find(folder: Path) -> list[Path]:
-    """`folder` if it is a run, or else the runs below it. If there is none, reading `folder` says why."""
+    """`folder` if it is a run, or else the runs below it."""
     if (folder / "config.json").exists():
         return [folder]
-    found = sorted(path.parent for path in folder.glob("**/evaluations.jsonl") if path.stat().st_size)
-    # A run's other hosts keep copies of its log.
-    return [path for path in found if not set(path.parents) & set(found)] or [folder]
+    found = {path.parent for path in folder.glob("**/config.json") if path.parent.name != "pretrain"}
+    return sorted(path for path in found if not found & set(path.parents))  # not a run's other hosts
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -9,10 +9,11 @@ import numpy as np
 from tokwm_jax.analysis import metrics
 from tokwm_jax.analysis.aggregate import interquartile, over_seeds
 from tokwm_jax.analysis.arms import Arms, warnings
-from tokwm_jax.analysis.runs import MODES, Run
+from tokwm_jax.analysis.runs import CONTROLS, MODES, Run
 from tokwm_jax.core import scores
 
 CORA_WINDOW = 20
+Ranges = dict[str, tuple[float, float]]  # each game's worst and best mean return
 
 # F and Z as the paper prints them: Table 4, and the means of Tables 6, 8, 10 and 12 for no_lora.
 QUOTED = {
@@ -45,9 +46,7 @@ def smoothed(run: Run) -> Run:
     return run._replace(evaluations=rows)
 
 
-def _figures(
-    run: Run, summary: dict[str, Any], mode: str, peers: Sequence[Run], scale: dict[str, float]
-) -> Any:
+def _figures(run: Run, summary: dict[str, Any], mode: str, peers: Sequence[Run], scale: Ranges) -> Any:
     """One finished run's. `scale` is for the games that have no reference scores."""
     found, games = summary["modes"][mode], summary["games"]
     raw: dict[str, dict[str, float | None]] = {"just_trained": {}, "final": {}}
@@ -60,7 +59,12 @@ def _figures(
 
     def normalised(game: str, score: float | None) -> float | None:
         known = None if score is None else scores.normalised(game, score)
-        return score / scale[game] if known is None and score is not None and scale[game] else known
+        worst, best = scale[game]
+        return (
+            (score - worst) / (best - worst)
+            if known is None and score is not None and best > worst
+            else known
+        )
 
     columns = {name: [normalised(*pair) for pair in scored.items()] for name, scored in raw.items()}
     return {
@@ -72,7 +76,7 @@ def _figures(
     }
 
 
-def _mode(runs: Sequence[Run], mode: str, scale: dict[str, float], pooled: bool) -> dict[str, Any]:
+def _mode(runs: Sequence[Run], mode: str, scale: Ranges, pooled: bool) -> dict[str, Any]:
     peers = [runs if pooled else [run] for run in runs]
     summaries = list(map(metrics.summarise, runs, peers))
     figures = [
@@ -94,10 +98,11 @@ def _mode(runs: Sequence[Run], mode: str, scale: dict[str, float], pooled: bool)
 
 
 def compare(arms: Arms, cora: bool = False) -> dict[str, Any]:
-    """With `cora`, returns are smoothed and F and Z share a normaliser over an arm's seeds."""
-    everyone = [run for runs in arms.values() for run in runs]
-    games = dict.fromkeys(game for run in everyone for game in run.games)
-    scale = {game: max(metrics.peak(everyone, game, mode) for mode in MODES) for game in games}
+    """With `cora`, the runs are `smoothed` ones, and an arm's seeds share the normaliser of F and Z."""
+    seen: dict[str, list[float]] = {game: [] for runs in arms.values() for run in runs for game in run.games}
+    for row in (row for runs in arms.values() for run in runs for row in run.evaluations):
+        seen[row.game].append(row.mean)
+    scale = {game: (min(means, default=0), max(means, default=0)) for game, means in seen.items()}
     results, notes = {}, list(warnings(arms))
     for name, runs in arms.items():
         counted: list[Run] = []
@@ -114,21 +119,25 @@ def compare(arms: Arms, cora: bool = False) -> dict[str, Any]:
                     f"{run.folder} has other games or modes than the rest of {name}, and is left out"
                 )
             else:
-                counted.append(smoothed(run) if cora else run)
+                counted.append(run)
                 summaries.append(summary)
         first = (counted or runs)[0]
+        unstated = None if first.config.get("agent") == "tokwm" else 0
         results[name] = {
             "agent": first.config.get("agent"),
             "seeds": [run.config.get("seed") for run in counted],
             "sequence": first.games,
             "online_steps": first.config["steps_per_game"] * first.tasks,
-            "pretraining_steps": first.pretrained["steps"] if first.pretrained else 0,
+            "pretraining_steps": first.pretrained["steps"] if first.pretrained else unstated,
+            "pretrained_on_its_games": bool(
+                first.pretrained and set(first.pretrained["games"]) & set(first.games)
+            ),
             "controls": {
                 game: {
                     control: over_seeds(
                         (each["scores"][game][control] or {}).get("mean") for each in summaries
                     )
-                    for control in ("random", "held", "blindfolded")
+                    for control in CONTROLS
                 }
                 for game in first.games
             },

@@ -33,13 +33,17 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 
 
 def as_text(shown: Sequence[Table]) -> str:
-    parts = [
-        tables.table(*table[:3]) + textwrap.fill(table.note, 110) + "\n" * bool(table.note) for table in shown
-    ]
-    return "\n".join(parts).replace("±", "+/-")  # not every terminal has the sign
+    def plain(table: Table) -> str:
+        rows = [[cell.replace("±", "+/-") for cell in row] for row in table.rows]  # for any terminal
+        note = textwrap.fill(table.note.replace("±", "+/-"), 110)
+        return tables.table(table.title, table.header, rows) + note + "\n" * bool(note)
+
+    return "\n".join(map(plain, shown))
 
 
-def as_html(shown: Sequence[Table], warnings: Sequence[str], pictures: Mapping[str, bytes]) -> str:
+def as_html(
+    shown: Sequence[Table], warnings: Sequence[str], pictures: Mapping[str, bytes], detail: str
+) -> str:
     """One page that needs no other file. `pictures` are PNGs by title."""
 
     def tagged(tag: str, *texts: str) -> str:
@@ -55,6 +59,8 @@ def as_html(shown: Sequence[Table], warnings: Sequence[str], pictures: Mapping[s
     for title, picture in pictures.items():
         source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
         parts += [tagged("h2", title), f'<img alt="{html.escape(title)}" src="{source}">']
+    if detail:
+        parts += [tagged("h2", "In detail"), f'<pre class="wide">{html.escape(detail)}</pre>']
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += f'<title>Continual learning report</title><link rel="icon" href="data:,"><style>{_STYLE}</style>'
     return (

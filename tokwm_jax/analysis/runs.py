@@ -13,7 +13,7 @@ from tokwm_jax.core.errors import InputError
 log = logging.getLogger(__name__)
 
 MODES = ("aware", "agnostic")
-CONTROLS = ("blindfolded", "random", "held")
+CONTROLS = ("random", "held", "blindfolded")
 
 
 class Evaluation(NamedTuple):

@@ -47,9 +47,9 @@ def curves(arms: Arms) -> Figure:
         axes.margins(x=0)
     handles = [Line2D([], [], linestyle=style, color=colour) for style, colour in looks.values()]
     legend = figure.legend(handles, ["arm"] * len(arms), loc="outside lower center", ncols=4, frameon=False)
-    for text, (name, runs) in zip(legend.get_texts(), arms.items(), strict=True):
+    for text, name in zip(legend.get_texts(), arms, strict=True):
         # Set afterwards, because a legend hides labels that start with an underscore.
-        text.set(text=f"{printable(name)} (n = {len(runs)})", parse_math=False)
+        text.set(text=printable(name), parse_math=False)
     return figure
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tokwm_jax.analysis.tables import MODE_TITLES, UNDEFINED, number
+from tokwm_jax.analysis.tables import MODE_TITLES, UNDEFINED, digits_for, number
 
 FIGURES = {
     "just_trained": "Just trained",
@@ -25,7 +25,7 @@ def estimate(figure: Mapping[str, Any], digits: int | None = 2) -> str:
     """Mean ± standard error over seeds. With no `digits`, as many as a raw score needs."""
     if figure["mean"] is None:
         return UNDEFINED
-    digits = 2 * (abs(figure["mean"]) < 100) if digits is None else digits
+    digits = digits_for(figure["mean"]) if digits is None else digits
     return f"{number(figure['mean'], digits)} ± {number(figure['standard_error'], digits)}"
 
 
@@ -48,11 +48,14 @@ def headline(comparison: Mapping[str, Any]) -> Table:
     ]
     note = (
         "Mean ± standard error over seeds. Scores are normalised and averaged over games: 0 is random and "
-        "1 is human on Atari, 1 is the best possible on a probe game, and on any other the best seen here. "
+        "1 is human on Atari, 1 is the best possible on a probe game, and on any other 0 and 1 are the worst "
+        "and best seen here. "
         "The worst drop is any game's largest fall from its just-trained score, on F's scale. An agent that "
         "learns nothing also has F near 0. Quoted figures are the paper's, on Atari, under other protocols "
         "and budgets: they are no like-for-like comparison."
     )
+    if seen := [name for name, arm in comparison["arms"].items() if arm["pretrained_on_its_games"]]:
+        note += f" Z is not strictly zero-shot for {', '.join(seen)}, whose pretraining saw these games."
     if comparison["cora"]:
         note += " As in CORA, returns are means of 20 evaluations, and an arm's seeds share F's normaliser."
     header = ["Arm", "Seeds", *FIGURES.values(), "Paper's F (quoted)", "Paper's Z (quoted)"]
@@ -64,7 +67,8 @@ def cost(comparison: Mapping[str, Any]) -> Table:
     for label, arm, figures in rows_of(comparison):
         steps, iqm = (arm["pretraining_steps"], arm["online_steps"]), figures["final_iqm"]
         interval = " to ".join(map(number, iqm["interval"])) if iqm["interval"] else UNDEFINED
-        rows.append([label, *(f"{count:,}" for count in (*steps, sum(steps))), number(iqm["mean"]), interval])
+        counts = (number(count, 0) for count in (*steps, None if None in steps else sum(steps)))
+        rows.append([label, *counts, number(iqm["mean"]), interval])
     header = ["Arm", "Pretraining steps", "Online steps", "All steps", "Final IQM", "95% interval"]
     note = "The interquartile mean is over seeds and games; its interval is a bootstrap stratified by game."
     return Table("Cost, and the final score's interquartile mean", header, rows, note)
@@ -110,9 +114,19 @@ def records(comparison: Mapping[str, Any]) -> list[list[Any]]:
     """One figure a row, unrounded, under a header."""
     rows: list[list[Any]] = [["arm", "mode", "figure", "game", "mean", "standard_error", "seeds"]]
     for name, arm in comparison["arms"].items():
+        for game, controls in arm["controls"].items():
+            rows += [
+                [name, mode, "return", game, *found.values()]
+                for mode, found in controls.items()
+                if found["seeds"]
+            ]
         for mode, figures in arm["modes"].items():
             rows += [[name, mode, figure, "", *figures[figure].values()] for figure in FIGURES]
-            rows.append([name, mode, "final_iqm", "", figures["final_iqm"]["mean"], None, len(arm["seeds"])])
+            iqm = figures["final_iqm"]
+            for suffix, value in zip(
+                ("", "_low", "_high"), (iqm["mean"], *(iqm["interval"] or ())), strict=False
+            ):
+                rows.append([name, mode, f"final_iqm{suffix}", "", value, None, len(arm["seeds"])])
             for game, scores in figures["scores"].items():
                 rows += [
                     [name, mode, f"{when}_return", game, *score.values()] for when, score in scores.items()

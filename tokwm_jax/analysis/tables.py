@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tokwm_jax.analysis.runs import CONTROLS
 from tokwm_jax.core import scores
 
 MODE_TITLES = {"aware": "task-aware", "agnostic": "task-agnostic"}
@@ -25,15 +26,19 @@ def number(value: float | None, digits: int = 2) -> str:
     return UNDEFINED if value is None else f"{value:z,.{digits}f}"
 
 
+def digits_for(score: float | None) -> int:
+    return 2 if score is not None and abs(score) < 100 else 0
+
+
 def _raw(value: float | None) -> str:
-    return number(value, 2 if value is not None and abs(value) < 100 else 0)
+    return number(value, digits_for(value))
 
 
 def score(found: Mapping[str, Any] | None) -> str:
     if found is None:
         return UNDEFINED
     error = found["standard_error"]
-    digits = 2 if abs(found["mean"]) < 100 else 0
+    digits = digits_for(found["mean"])
     return _raw(found["mean"]) + ("" if error is None else f" +/- {number(error, digits)}")
 
 
@@ -115,9 +120,7 @@ def run_report(summary: Mapping[str, Any]) -> str:
         parts += _mode_tables(summary, mode)
 
     results = summary["scores"]
-    controls = [
-        name for name in ("random", "held", "blindfolded") if any(game[name] for game in results.values())
-    ]
+    controls = [name for name in CONTROLS if any(game[name] for game in results.values())]
     columns = [*controls, "just_trained", "final"]
     rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
     title = f"Scores, {MODE_TITLES[summary['scores_mode']]} (mean +/- standard error over episodes)"

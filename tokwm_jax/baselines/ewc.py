@@ -14,6 +14,8 @@ from tokwm_jax.baselines.impala import Budget, Impala
 from tokwm_jax.core import devices, hosts
 from tokwm_jax.core.types import AgentState, Key, Metrics, Tree
 
+CORA_BATCH = 32 * 20  # transitions
+
 
 class Anchor(NamedTuple):
     """The penalty is the sum of fisher x (weights - centre)^2, halved."""
@@ -61,6 +63,8 @@ class Ewc(Impala):
     def __init__(self, config: BaselinesConfig, budget: Budget) -> None:
         super().__init__(config, budget)
         self.weight = config.ewc.weight
+        # The loss and the Fisher grow with the batch. Both are put on CORA's scale, so its lambdas hold.
+        self.size = config.impala.batch * config.impala.unroll / CORA_BATCH
         self._add_square = devices.parallel(self._add_squared_gradient)
 
     def merge(self, anchor: Anchor, params: Tree, fisher: Tree) -> Anchor:
@@ -76,7 +80,9 @@ class Ewc(Impala):
 
     def penalised(self, loss: tuple[Array, Metrics], anchor: Anchor, params: Tree, progress: Array) -> Tree:
         """Each device adds its share of the penalty."""
-        weight = self.weight * (progress >= self.config.ewc.warm_up) / jax.lax.axis_size(devices.AXIS)
+        weight = (
+            self.weight * self.size * (progress >= self.config.ewc.warm_up) / jax.lax.axis_size(devices.AXIS)
+        )
         value = weight * penalty(anchor, params)
         return loss[0] + value, loss[1] | {"penalty_loss": value}
 
@@ -93,7 +99,7 @@ class Ewc(Impala):
             return terms["actor_loss"] + self.config.impala.value_weight * terms["critic_loss"]
 
         squares = jax.tree.map(jnp.square, devices.total(jax.grad(loss)(params)))
-        return optax.tree.add_scale(fisher, 1 / self.config.ewc.batches, squares)
+        return optax.tree.add_scale(fisher, 1 / (self.config.ewc.batches * self.size), squares)
 
     def consolidate(self, state: AgentState, params: Tree, rng: np.random.Generator) -> Anchor:
         """Anchors `params` by the Fisher of the game that has just ended, if any has."""

@@ -73,7 +73,7 @@ def build_parser() -> Parser:
 
     flag = add["sweep"]
     flag("study", type=_path, metavar="STUDY", help="a Python file that defines get_study()")
-    flag("--workdir", type=_path, help="the study's folder; by default runs/STUDY")
+    flag("--workdir", type=_path, help="the study's folder; by default runs/studies/STUDY")
     flag("--arms", type=_names, default=[], metavar="A,B", help="only these")
     flag("--seeds", type=_names, default=[], metavar="0,1", help="these, in the place of the study's")
     flag("--jobs", type=_at_least(1), default=1, help="runs at once on this machine (default 1)")

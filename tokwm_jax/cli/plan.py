@@ -36,9 +36,22 @@ def _count(tree: Tree) -> int:
     return sum(int(np.prod(leaf.shape)) for leaf in jax.tree.leaves(tree))
 
 
+def check_batches(config: Config, pretraining: bool, online: bool) -> None:
+    """Each device takes an equal part of a batch, and siblings stay together."""
+    keys = ["pretrain.tokenizer.batch", "pretrain.model.batch"] * pretraining
+    keys += ["adapt.batch", "imagine.batch", "imagine.real.batch"] * (online and config.agent == "tokwm")
+    keys += ["impala.batch"] * (online and config.agent in agents.BASELINES)
+    values, count = settings.flatten(dataclasses.asdict(config)), jax.local_device_count() * config.hosts
+    for key in keys:
+        siblings = config.imagine.siblings if key == "imagine.batch" else 1
+        of = "the number of devices" + " x imagine.siblings" * (siblings > 1)
+        settings.require_multiple(key, values[key], of, count * siblings)
+
+
 def make(config: Config, pretraining: bool, online: bool) -> Plan:
     """For the stages that the command has to run."""
     games, method = len(config.distinct_games), config.agent == "tokwm" or pretraining
+    check_batches(config, pretraining, online)
     plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
     if online:
         plan.steps["online"] = config.total_steps
@@ -79,12 +92,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
 
     values = settings.flatten(dataclasses.asdict(config))
     count = jax.local_device_count() * config.hosts  # a dry run has not met the other hosts
-    if online:
-        settings.require_multiple(
-            "imagine.real.batch", config.imagine.real.batch, "the number of devices", count
-        )
     for key, (trained, activations) in batches.items():
-        settings.require_multiple(key, values[key], "the number of devices", count)
         size = devices.compute_dtype(config.precision).itemsize
         # Weights and two moments, before and after the step, and the gradient.
         plan.updates[key] = 4 * (_count(params) + 7 * trained) + size * activations * values[key] / count
@@ -94,7 +102,6 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
 def _with_baseline(plan: Plan, config: Config) -> Plan:
     baseline, sizes = agents.baseline(config), config.impala
     count = jax.local_device_count() * config.hosts
-    settings.require_multiple("impala.batch", sizes.batch, "the number of devices", count)
     params, training = map(_count, jax.eval_shape(baseline.init_weights, streams.key(0, "shapes")))
     plan.parameters[config.agent] = params
     per_state = 4 * (2 * 400 * 256 + 6000 * sizes.channels)  # the convolutions' inputs, mostly

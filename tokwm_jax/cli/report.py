@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokwm_jax.analysis import arms, comparison, formats, metrics, runs, study_tables, tables
+from tokwm_jax.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +23,14 @@ def report(
     folders: Sequence[Path], as_json: bool = False, out: Path | None = None, cora: bool = False
 ) -> None:
     """One run in detail, or many side by side. The files are the same for both."""
-    found = {path.resolve(): path for folder in folders for path in arms.find(folder)}
-    read = [runs.read(path) for path in found.values()]
-    grouped, shown = arms.group(read), [comparison.smoothed(run) if cora else run for run in read]
-    summaries = [metrics.summarise(run) for run in shown]
-    single = list(found) == [folders[0].resolve()]
+    read, skipped = _read(folders)
+    shown = [comparison.smoothed(run) if cora else run for run in read]
+    summaries, grouped = [metrics.summarise(run) for run in shown], arms.group(shown)
+    single = len(folders) == 1 and read[0].folder == folders[0]
     compared = comparison.compare(grouped, cora)
+    compared["warnings"] += skipped
+    if as_json and out:
+        raise InputError("--json writes no files, so it takes no --out")
     if as_json:
         print(
             json.dumps(summaries[0] if single else {"runs": summaries, **compared}, indent=2, allow_nan=False)
@@ -46,15 +49,25 @@ def report(
         shared = Path(os.path.commonpath([folder.resolve() for folder in folders]))
         out = (folders[0] if len(folders) == 1 else shared if shared.parent != shared else Path()) / "report"
     out.mkdir(parents=True, exist_ok=True)
-    pictures = _draw(out, shown[0] if single else None, arms.group(shown), compared)
+    pictures = _draw(out, shown[0] if single else None, grouped, compared)
     for name, content in {
         "report.txt": text,
-        "report.html": formats.as_html(cells, warnings, pictures),
+        "report.html": formats.as_html(cells, warnings, pictures, text * single),
         "tables.tex": formats.as_latex(cells),
         "figures.csv": formats.as_csv(study_tables.records(compared)),
     }.items():
         (out / name).write_text(content, encoding="utf-8")
     log.info("Report: %s, with its tables and figures beside it", out / "report.html")
+
+
+def _read(folders: Sequence[Path]) -> tuple[list[runs.Run], list[str]]:
+    """The runs that have evaluations, and a warning for each folder that has none."""
+    found = {path.resolve(): path for folder in folders for path in arms.find(folder) or [folder]}.values()
+    journals = {path: path / "evaluations.jsonl" for path in found if path.is_dir()}
+    empty = [path for path, journal in journals.items() if not (journal.exists() and journal.stat().st_size)]
+    # If nothing is left, reading the first says why.
+    kept = [path for path in found if path not in empty] or empty
+    return list(map(runs.read, kept)), [f"{path} has no evaluation yet, and is left out" for path in empty]
 
 
 def _draw(out: Path, run: runs.Run | None, grouped: arms.Arms, compared: dict[str, Any]) -> dict[str, bytes]:

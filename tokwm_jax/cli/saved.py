@@ -37,9 +37,11 @@ class Saved(NamedTuple):
         return self.games[known.index(name)]
 
     def task(self, typed: str, task_id: bool = True) -> Task:
-        """As the driver gives it in evaluation: the id goes only to an agent that takes one."""
+        """The game is `known` only to an agent that takes an id."""
         game, known = self.game(typed), task_id and "aware" in self.agent.modes
-        index = self.config.distinct_games.index(game.name) if known else 0
+        index = (
+            self.config.distinct_games.index(game.name) if task_id else 0
+        )  # it also picks the reward scale
         return Task(np.array(index, np.int32), np.array(known), game.legal)
 
 

@@ -1,4 +1,4 @@
-"""A study as two SLURM arrays: the pretrainings, and the runs that wait for them."""
+"""A study as SLURM arrays: each pretraining, the runs that wait for it, and those that need not."""
 
 import logging
 import shlex
@@ -57,23 +57,25 @@ def submit(jobs: Sequence[Job], folder: Path, extra: str, dry_run: bool) -> None
     if running := [job.name for job in jobs if job.running]:
         raise InputError(f"{running[0]} is running; wait for it, or choose others with --arms and --seeds")
     (folder / "slurm").mkdir(parents=True, exist_ok=True)
-    place, after = Path(tempfile.mkdtemp(prefix="sweep-", dir=folder / "slurm")).resolve(), list[str]()
-    for stage in ("pretrain", "runs"):
-        if not (chosen := [job for job in jobs if job.pretrains == (stage == "pretrain")]):
-            continue
-        for job in chosen:
-            job.folder.mkdir(parents=True, exist_ok=True)
-        path = place / f"{stage}.sbatch"
-        path.write_text(script(chosen), encoding="utf-8")
+    place = Path(tempfile.mkdtemp(prefix="sweep-", dir=folder / "slurm")).resolve()
+    arrays: dict[str, list[Job]] = {}
+    for job in jobs:
+        job.folder.mkdir(parents=True, exist_ok=True)
+        waits = f"_after_{job.needs.folder.name}" if job.needs and not job.needs.finished else ""
+        arrays.setdefault(f"pretrain_{job.folder.name}" if job.pretrains else f"runs{waits}", []).append(job)
+
+    numbers: dict[str, str] = {}
+    for name, members in arrays.items():
+        path = place / f"{name}.sbatch"
+        path.write_text(script(members), encoding="utf-8")
         if dry_run:
             log.info("Wrote %s", path)
             continue
-        output = f"--output={str(place).replace('%', '%%')}/%A_%a.out"
-        result = subprocess.run(
-            ["sbatch", "--parsable", output, *after, *arguments, str(path)], capture_output=True, text=True
-        )
+        command = ["sbatch", "--parsable", f"--output={str(place).replace('%', '%%')}/%A_%a.out"]
+        if earlier := numbers.get(name.replace("runs_after", "pretrain")):
+            command += [f"--dependency=afterok:{earlier}", "--kill-on-invalid-dep=yes"]
+        result = subprocess.run([*command, *arguments, str(path)], capture_output=True, text=True)
         if result.returncode:
             raise RunError(f"sbatch refused {path}: {result.stderr.strip()}")
-        number = result.stdout.strip().partition(";")[0]
-        log.info("Submitted %s as array %s, of %d", path, number, len(chosen))
-        after = [f"--dependency=afterok:{number}", "--kill-on-invalid-dep=yes"]
+        numbers[name] = result.stdout.strip().partition(";")[0]
+        log.info("Submitted %s as array %s, of %d", path, numbers[name], len(members))

@@ -57,7 +57,7 @@ class Job(NamedTuple):
         place = f" at step {int(step[1]):,} of {self.config.total_steps:,}" if step else ""
         if self.running:
             return "running" + place
-        if re.match(r"tokwm: error|\w*(Error|Exception)\b", last.get(LOG, "")):
+        if re.match(r"tokwm: error|[\w.]*(Error|Exception)\b", last.get(LOG, "")):
             return f"failed{place}: {last[LOG].removeprefix('tokwm: error: ')[:160]}"
         if last or any(self.folder.glob("**/config.json")):
             return "stopped" + place
@@ -102,7 +102,7 @@ def load(
 ) -> list[Job]:
     """The pretrainings, then the runs seed by seed. Empty `arms` or `seeds` are the study's own.
 
-    Everything is checked here, so a mistake in the last arm is found before the first starts.
+    All settings are checked here, so a mistake in the last arm is found before the first starts.
     """
     study, root = _read(path), folder.resolve()
     for name in set(arms) - set(study["arms"]):

@@ -1,11 +1,13 @@
 """The `sweep` command, and running a study on this machine."""
 
 import argparse
+import contextlib
 import json
 import logging
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
-    folder: Path = options.workdir or Path("runs") / options.study.stem
+    folder: Path = options.workdir or Path("runs/studies") / options.study.stem
     if options.sbatch and not options.slurm:
         raise InputError("--sbatch goes with --slurm")
     if (folder / "config.json").exists():
@@ -42,7 +44,7 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
             raise RunError(
                 f"{len(left)} of {len(jobs)} jobs are unfinished; each has a {study.LOG} in its folder"
             )
-        if not options.json:
+        with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             report.report([folder])
 
 
@@ -64,20 +66,20 @@ def _start(job: Job, slot: int, slots: int) -> subprocess.Popen:
     environment = dict(os.environ)
     if gpus := environment.get("CUDA_VISIBLE_DEVICES"):
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(share(gpus.split(",")))
+    if slots > 1:  # they may share a GPU
+        environment.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     job.folder.mkdir(parents=True, exist_ok=True)
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
     with (job.folder / study.LOG).open("ab") as output:
         try:
             if cores:  # a child inherits them, before its libraries count them
                 os.sched_setaffinity(0, share(cores))
-            # A session of its own, so that Ctrl-C reaches it once: from us.
             return subprocess.Popen(
                 job.command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env=environment,
-                start_new_session=True,
             )
         finally:
             if cores:
@@ -93,6 +95,12 @@ def _run_here(jobs: Sequence[Job], slots: int) -> None:
             for slot, (job, process) in list(active.items()):
                 if process.poll() is not None:
                     del active[slot]
+                    if process.returncode < 0:  # as by the out-of-memory killer, which leaves no message
+                        with (job.folder / study.LOG).open("a") as output:
+                            print(
+                                f"\ntokwm: error: killed by {signal.Signals(-process.returncode).name}",
+                                file=output,
+                            )
                     log.info("%s", tables.printable(f"{job.name}: {job.state()}"))
             ready = [job for job in waiting if not job.needs or job.needs.finished]
             if not ready and not active:

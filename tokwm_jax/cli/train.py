@@ -108,6 +108,13 @@ def _check_folders(
     model = pretrained.load(given, config) if given else None
     if model:
         workdir.check_pretrained(folder, origin(model))
+    if online and config.agent == "tokwm" and config.tokenizer.kind == "sprites":
+        seen = model.games if model else config.pretraining_games
+        if unseen := [name for name in config.distinct_games if name not in seen]:
+            raise InputError(
+                f"sprite tokens know only the games of their pretraining, and {unseen[0]} is not one; "
+                "add it to pretrain.games, or use tokenizer.kind=vqvae"
+            )
     return model
 
 

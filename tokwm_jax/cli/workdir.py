@@ -29,7 +29,7 @@ _OUTPUTS = ("evaluations.jsonl", "metrics.jsonl", "run.json", "checkpoints", "da
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The operating system holds the lock, so it ends with its process, however that ends."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / ".lock", timeout=0.5)  # `sweep --status` takes it for a moment
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -10,10 +10,14 @@ from typing import Any
 from tokwm_jax.core.errors import InputError
 
 
-def module(name: str, wanted_for: str) -> ModuleType:
-    """Also looks in the current folder, as `python -m` does and an installed command does not."""
+def _look_here_too() -> None:
+    """`python -m` imports from the current folder, and an installed command does not."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def module(name: str, wanted_for: str) -> ModuleType:
+    _look_here_too()
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -24,6 +28,7 @@ def call(path: str | Path, function: str, kind: str) -> Any:
     """What the file's `function()` returns, or None if it has none."""
     if not Path(path).is_file():
         raise InputError(f"the {kind} file {path} does not exist")
+    _look_here_too()
     try:
         make = runpy.run_path(str(path)).get(function)
         return make() if make else None

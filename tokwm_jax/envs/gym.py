@@ -29,9 +29,9 @@ def _is_picture(space: gymnasium.Space) -> bool:
 
 
 def to_frame(picture: Any, low: float = 0, high: float | None = None) -> np.ndarray:
-    """Any picture as uint8 [84, 84, 3]. Without `high`, white is 255 in integers and 1 in other types."""
+    """Any picture as uint8 [84, 84, 3]. Without `high`, white is 255, or 1 if that is enough for floats."""
     picture = np.asarray(picture)
-    high = (255 if np.issubdtype(picture.dtype, np.integer) else 1) if high is None else high
+    high = (255 if picture.dtype.kind in "iu" or np.any(picture > 1.001) else 1) if high is None else high
     arranged = _channels_last(picture[..., :3] if picture.ndim == 3 and len(picture) > 3 else picture)
     if arranged is None or not arranged.size:
         raise InputError(f"expected a grey or colour picture, got an array of shape {picture.shape}")
@@ -84,13 +84,15 @@ def _make(name: str) -> tuple[gymnasium.Env, Callable[[Any], np.ndarray]]:
 def legal_actions(name: str) -> np.ndarray:
     """Also tries the environment once, so that what cannot work is refused before a run begins."""
     env, draw = _make(name)
+    space: Any = env.action_space
     try:
         draw(env.reset(seed=0)[0])
+        observation, _, _, _, _ = env.step(space.start)
+        draw(observation)
     except Exception as error:
-        raise InputError(f"gym:{name} gives no first frame: {type(error).__name__}: {error}") from error
+        raise InputError(f"gym:{name} fails its first step: {type(error).__name__}: {error}") from error
     finally:
         env.close()
-    space: Any = env.action_space
     return np.arange(NUM_ACTIONS) < space.n
 
 

@@ -42,6 +42,16 @@ def _crossed(before: int, after: int, every: int) -> bool:
     return every > 0 and before // every != after // every
 
 
+def _check_state(state: AgentState) -> None:
+    """A device holds 32 bits, so wider numbers would be rounded on a resume and not otherwise."""
+    for path, leaf in jax.tree.leaves_with_path(state):
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        if not hasattr(leaf, "dtype"):
+            raise InputError(f"the agent's {name} must be an array, got {type(leaf).__name__}")
+        if not name.startswith("host") and jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
+            raise InputError(f"the agent's {name} is {leaf.dtype}; use 32 bits, or keep it in `host`")
+
+
 class Driver:
     def __init__(
         self, config: ProtocolConfig, games: Mapping[str, Game], agent: Agent, control: Agent, folder: Path
@@ -53,6 +63,7 @@ class Driver:
         self.player: Player | None = None
         self.envs = hosts.share(config.env.count)
         state = agent.init(streams.key(config.seed, "agent"))
+        _check_state(state)
         if stored := self.checkpoints.latest():
             self.position = Position(**stored.facts)
             self.position.resumed_at.append(self.position.step)

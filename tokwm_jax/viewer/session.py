@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions, Game, Task
+from tokwm_jax.core.types import FRAME_SHAPE, Env, EnvOptions, Game, Task
 from tokwm_jax.method.simulator import Forecast, Simulator
 from tokwm_jax.viewer import video
 
@@ -25,14 +25,15 @@ class Session:
     ) -> None:
         self.simulator, self.games, self.options, self.follow = simulator, games, options, follow
         self.rng, self.dreaming = np.random.default_rng(options.seed), False
+        self._envs: list[Env] = []  # all are kept: closing one that draws with pygame would close our window
         self.choose(0)
 
     def choose(self, index: int) -> None:
         """Starts a new episode of that game."""
         self.index = index % len(self.games)
         self.game, task = self.games[self.index]
-        self._env = self.game.make(self.options._replace(seed=int(self.rng.integers(2**30))))
-        self.frame, self.score = self._env.reset().frame[0], 0.0
+        self._envs.append(self.game.make(self.options._replace(seed=int(self.rng.integers(2**30)))))
+        self.frame, self.score = self._envs[-1].reset().frame[0], 0.0
         self._real, self.forecast = self.simulator.begin(self.frame, task), Forecast(0, 0, 0, 0)
         self.wake()
 
@@ -49,7 +50,7 @@ class Session:
                 self.wake()
             return
         predicted, self.forecast = self.simulator.step(self._real, action, self.rng)
-        step = self._env.step(np.array([self.forecast.action]))
+        step = self._envs[-1].step(np.array([self.forecast.action]))
         self.frame, self.score = step.frame[0], 0.0 if step.first[0] else self.score + float(step.reward[0])
         self._real = self.simulator.correct(predicted, self.frame, bool(step.first[0]))
         if step.first[0] or self.age >= self.follow:
