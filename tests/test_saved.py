@@ -41,6 +41,7 @@ SETTINGS = {
     "imagine.per_sigma": True,
     "policy.pooling": "dense",
     "policy.surroundings": True,
+    "adapt.event_share": 0.3,
     "current_share": 0.5,
 }
 

@@ -75,6 +75,30 @@ def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -
     return Places(game, rng.integers(envs, size=len(game)), time)
 
 
+def eventful_places(
+    replay: Replay, game: np.ndarray, share: float, rng: np.random.Generator
+) -> tuple[Places, np.ndarray]:
+    """Like `uniform_places`, but each is, with probability `share`, a row with a reward or a termination.
+
+    Also gives the weights under which a mean over them is the uniform one.
+    """
+    places, weights, capacity = (
+        uniform_places(replay, game, rng),
+        np.ones(len(game)),
+        replay.priority.shape[2],
+    )
+    for index in np.unique(game):
+        written, own = replay.written[index], game == index
+        event = ((replay.rows.reward[index] != 0) | replay.rows.terminal[index])[:, :written]
+        if len(events := np.flatnonzero(event)):
+            moved = own & (rng.random(len(game)) < share)
+            places.env[moved], slot = np.divmod(rng.choice(events, moved.sum()), event.shape[1])
+            places.time[moved] = written - 1 - (written - 1 - slot) % capacity
+            drawn = event[places.env[own], places.time[own] % capacity]
+            weights[own] = 1 / (1 - share + share * drawn * event.size / len(events))
+    return places, weights.astype(np.float32)
+
+
 def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.random.Generator) -> Places:
     """Rows to imagine from, which no episode's end is. Each is drawn, with probability `prioritised`,
     in proportion to priority within its game, and otherwise uniformly."""

@@ -50,7 +50,7 @@ def review(
     networks: Networks, model: Tree, policy: Tree, played: Tree, legal: Array
 ) -> tuple[Decision, Tree]:
     """The policy's present view of the last `length + 1` rows, and those rows."""
-    rows, game, known = played.windows
+    rows, game, known, _ = played.windows
     decision = networks.decide_over(model, policy, rows.tokens, rows.first, game, known, legal)
     return jax.tree.map(lambda x: x[:, -played.log_prob.shape[1] - 1 :], (decision, rows))
 
