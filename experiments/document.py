@@ -117,6 +117,22 @@ def probe_headline() -> str:
     )
 
 
+def tuning_table() -> str:
+    folder, rows = RESULTS / "atari_tuning", []
+    for name, description in json.loads((folder / "trials.json").read_text()).items():
+        run, cells = runs.read(folder / name), []
+        for game in dict.fromkeys(run.games):
+            own = [row for row in run.select(game, "aware") if row.tasks_done]
+            if trained := [row for row in own if run.games[row.tasks_done - 1] == game]:
+                row, blind = trained[-1], run.select(game, "blindfolded")
+                steps = run.games[: row.tasks_done].count(game) * run.config["steps_per_game"]
+                cell = f"{game} after {steps // 1000}k: {row.mean:,.0f} ± {row.error:,.0f}"
+                cell += f" ({blind[-1].mean:,.0f})" if blind else ""
+                cells.append(cell + f", at the end {own[-1].mean:,.0f}" * (own[-1] != row))
+        rows.append([f"`{name}`", description, "<br>".join(cells)])
+    return markdown(["Trial", "Settings", "Score (blindfolded)"], rows)
+
+
 def soak_table() -> str:
     readings = [json.loads(line) for line in (RESULTS / "soak.jsonl").read_text().splitlines()]
     keys = ("step", "memory_mb", "open_files", "threads", "compilations")
@@ -137,6 +153,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "probe changes": lambda: changes_table("probe"),
     "quick scores": lambda: scores_table("quick", 0),
     "quick diagnosis": lambda: diagnosis_table("quick"),
+    "tuning": tuning_table,
     "soak": soak_table,
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
     "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
