@@ -154,6 +154,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "quick scores": lambda: scores_table("quick", 0),
     "quick diagnosis": lambda: diagnosis_table("quick"),
     "tuning": tuning_table,
+    "minigrid scores": lambda: scores_table("minigrid", 2),
+    "unseen scores": lambda: scores_table("unseen", 2),
     "soak": soak_table,
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
     "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
