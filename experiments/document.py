@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import benchmark_tables
-from tokwm_jax.analysis import metrics, runs
+from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables
 from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import scores, settings
@@ -117,6 +117,12 @@ def probe_headline() -> str:
     )
 
 
+def study_table(study: str) -> str:
+    found = arms.group([runs.read(folder) for folder in arms.find(RESULTS / study)])
+    table = study_tables.headline(comparison.compare(found))
+    return markdown(table.header[:-2], (row[:-2] for row in table.rows))
+
+
 def tuning_table() -> str:
     folder, rows = RESULTS / "atari_tuning", []
     for name, description in json.loads((folder / "trials.json").read_text()).items():
@@ -156,6 +162,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "tuning": tuning_table,
     "minigrid scores": lambda: scores_table("minigrid", 2),
     "unseen scores": lambda: scores_table("unseen", 2),
+    "probe study": lambda: study_table("probe"),
     "soak": soak_table,
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
     "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
