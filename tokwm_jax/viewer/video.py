@@ -2,13 +2,14 @@
 
 import importlib.util
 import itertools
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.errors import InputError, RunError
 
 RATE = 15  # frames a second: Atari's 60, at a frame skip of 4
 ZOOM = 4
@@ -27,6 +28,28 @@ def check(path: Path) -> None:
         raise InputError(f"an .mp4 needs imageio-ffmpeg: {EXTRA}, or ask for a .gif")
 
 
+def _encode(path: Path, shape: tuple[int, ...], frames: Iterator[np.ndarray]) -> None:
+    """Not through imageio's own writer, which forks: that can deadlock beside JAX's threads."""
+    import imageio_ffmpeg
+
+    source = f"-f rawvideo -pix_fmt rgb24 -s {shape[1]}x{shape[0]} -r {RATE} -i -".split()
+    command = [
+        imageio_ffmpeg.get_ffmpeg_exe(),
+        "-v",
+        "error",
+        "-y",
+        *source,
+        "-pix_fmt",
+        "yuv420p",
+        str(path),
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
+        assert encoder.stdin
+        encoder.stdin.writelines(frame.tobytes() for frame in frames)
+    if encoder.returncode:
+        raise RunError(f"ffmpeg could not write {path}")
+
+
 def write(path: Path, frames: Iterator[np.ndarray]) -> None:
     """Replaces `path` only once the video is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,16 +64,7 @@ def write(path: Path, frames: Iterator[np.ndarray]) -> None:
             )
             head.save(partial, save_all=True, append_images=rest, duration=70, loop=0)  # in steps of 10 ms
         else:
-            import imageio_ffmpeg
-
-            writer = imageio_ffmpeg.write_frames(
-                str(partial), first.shape[1::-1], fps=RATE, macro_block_size=2
-            )
-            writer.send(None)
-            writer.send(first)
-            for frame in frames:
-                writer.send(frame)
-            writer.close()
+            _encode(partial, first.shape, itertools.chain([first], frames))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
