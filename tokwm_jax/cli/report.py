@@ -27,14 +27,15 @@ def report(
     shown = [comparison.smoothed(run) if cora else run for run in read]
     summaries, grouped = [metrics.summarise(run) for run in shown], arms.group(shown)
     single = len(folders) == 1 and read[0].folder == folders[0]
-    compared = comparison.compare(grouped, cora)
-    compared["warnings"] += skipped
     if as_json and out:
         raise InputError("--json writes no files, so it takes no --out")
+    if as_json and single:
+        print(json.dumps(summaries[0], indent=2, allow_nan=False))
+        return
+    compared = comparison.compare(grouped, cora)
+    compared["warnings"] += skipped
     if as_json:
-        print(
-            json.dumps(summaries[0] if single else {"runs": summaries, **compared}, indent=2, allow_nan=False)
-        )
+        print(json.dumps({"runs": summaries, **compared}, indent=2, allow_nan=False))
         return
 
     cells = study_tables.everything(compared)

@@ -75,6 +75,12 @@ def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -
     return Places(game, rng.integers(envs, size=len(game)), time)
 
 
+def _times(replay: Replay, game: int, slots: np.ndarray) -> np.ndarray:
+    """Of the rows that now lie in those slots of a game's ring."""
+    newest = replay.written[game] - 1
+    return newest - (newest - slots) % replay.priority.shape[2]
+
+
 def eventful_places(
     replay: Replay, game: np.ndarray, share: float, rng: np.random.Generator
 ) -> tuple[Places, np.ndarray]:
@@ -93,7 +99,7 @@ def eventful_places(
         if len(events := np.flatnonzero(event)):
             moved = own & (rng.random(len(game)) < share)
             places.env[moved], slot = np.divmod(rng.choice(events, moved.sum()), event.shape[1])
-            places.time[moved] = written - 1 - (written - 1 - slot) % capacity
+            places.time[moved] = _times(replay, index, slot)
             drawn = event[places.env[own], places.time[own] % capacity]
             weights[own] = 1 / (1 - share + share * drawn * event.size / len(events))
     return places, weights.astype(np.float32)
@@ -116,7 +122,7 @@ def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.r
         priority = replay.priority[index, :, :stored].ravel().astype(np.float64) * running
         chance = prioritised * priority / priority.sum() + (1 - prioritised) * running / running.sum()
         env[chosen], slot = np.divmod(rng.choice(len(chance), chosen.sum(), p=chance), stored)
-        time[chosen] = written - 1 - (written - 1 - slot) % capacity
+        time[chosen] = _times(replay, index, slot)
     return Places(game, env, time)
 
 
