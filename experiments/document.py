@@ -119,8 +119,12 @@ def probe_headline() -> str:
 
 def study_table(study: str) -> str:
     found = arms.group([runs.read(folder) for folder in arms.find(RESULTS / study)])
-    table = study_tables.headline(comparison.compare(found))
-    return markdown(table.header[:-2], (row[:-2] for row in table.rows))
+    compared = comparison.compare(found)
+    table = study_tables.headline(compared)
+    parts = [markdown(table.header[:-2], (row[:-2] for row in table.rows))]
+    for returns in (study_tables.returns(compared, when) for when in ("just_trained", "final")):
+        parts.append(markdown([returns.title, *returns.header[1:]], returns.rows))
+    return "\n".join(parts)
 
 
 def tuning_table() -> str:

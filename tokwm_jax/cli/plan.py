@@ -110,7 +110,7 @@ def _with_baseline(plan: Plan, config: Config) -> Plan:
     )
     store = sum(baseline.stores().values()) * sum(x.nbytes for x in unrolls.empty(1, sizes.unroll).unrolls)
     kept = len(config.games) * config.cycles + 2
-    # Frames shrink to well under a quarter on disk.
+    # Checkpoints are compressed; a quarter is an allowance for the frames.
     disk = 4 * params * kept + 3 * (4 * (params + training) + store / 4)
     return plan._replace(host=plan.host + 3 * store, disk=plan.disk + disk)
 
