@@ -25,7 +25,7 @@ def own(batch):
 
 def updates():
     """One of each kind. Adam's first moment is the gradient; its step would magnify rounding near zero."""
-    config = tiny(imagine__siblings=2, imagine__per_sigma=True)
+    config = tiny(imagine__siblings=2, imagine__per_game=True)
     agent = make_agent(config, [games.load(name) for name in config.games])
     params, optimisers = devices.replicate(agent.init(KEY)[:2])
     model = ModelState(params.plastic, optimisers.model, params.scale)

@@ -145,9 +145,16 @@ def test_gae():
 
 
 def test_eq13_clips_and_leaves_out_dead_steps():
-    values, alive = A([1.0, 3.0, 1000.0]), A([True, True, False])
-    assert_allclose(on_one_device(losses.normalise_advantages, values, alive, 1e-6), [-1, 1, 3])
-    assert_allclose(on_one_device(losses.normalise_advantages, values, alive, 4.0)[:2], [-0.25, 0.25])
+    values, alive = A([[1.0, 3.0, 1000.0]]), A([[True, True, False]])
+    assert_allclose(on_one_device(losses.normalise_advantages, values, alive, 1e-6), [[-1, 1, 3]])
+    assert_allclose(on_one_device(losses.normalise_advantages, values, alive, 4.0)[0, :2], [-0.25, 0.25])
+
+
+def test_eq13_within_games_gives_a_quiet_game_the_same_say():
+    """Game 0 has mean 20 and deviation 10, game 2 has 0.5 and 0.25, and game 1 is not in the batch."""
+    values, alive = A([[10.0, 30], [0.25, 0.75], [30, 10]]), np.ones((3, 2), bool)
+    found = on_one_device(losses.normalise_advantages, values, alive, 0.1, np.eye(3)[[0, 2, 0]])
+    assert_allclose(found, [[-1, 1], [-1, 1], [1, -1]], rtol=1e-6)
 
 
 def test_eq14_gaussian():

@@ -119,6 +119,14 @@ def test_the_schedule(tmp_path):
         assert [row["step"] for row in rows if row["mode"] == control] == [0, 0]
 
 
+def test_a_game_just_trained_and_its_blindfold_can_get_more_episodes(tmp_path):
+    _, rows = run(tmp_path, evaluation__just_trained_episodes=7)
+    more = [(row["step"], row["game"][6:], row["mode"]) for row in rows if len(row["returns"]) == 7]
+    assert more == [
+        (*place, mode) for place in [(40, "catch"), (80, "shoot")] for mode in ("aware", "blindfolded")
+    ]
+
+
 def test_the_best_checkpoint_is_the_best_evaluations(tmp_path):
     facts, rows = run(tmp_path)
     score = {row["step"]: 0 for row in rows}

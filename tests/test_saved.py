@@ -6,7 +6,9 @@ The run has sprite tokens, mixes three kinds of game, and was pretrained on more
 import json
 import re
 import shutil
+import subprocess
 
+import imageio_ffmpeg
 import jax
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ from tokwm_jax.envs import games
 from tokwm_jax.method import imagination
 from tokwm_jax.method.model_learning import assemble
 from tokwm_jax.method.simulator import Simulator
-from tokwm_jax.viewer import window
+from tokwm_jax.viewer import video, window
 from tokwm_jax.viewer.session import Session
 
 pytestmark = pytest.mark.slow
@@ -38,10 +40,9 @@ SETTINGS = {
     "imagine.siblings": 2,
     "imagine.prioritised": 0,
     "imagine.real.batch": 2,
-    "imagine.per_sigma": True,
+    "imagine.per_game": True,
     "policy.pooling": "dense",
     "policy.surroundings": True,
-    "adapt.event_share": 0.3,
     "current_share": 0.5,
 }
 
@@ -148,6 +149,19 @@ def test_evaluate_scores_a_boundary_and_records_it(folder, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["games"][OWN]["returns"] == returns
     for wrong in ("--video=a.avi", "--games=Hero", "--episodes=0", "--checkpoint=after_game_4"):
         assert main([*command, wrong]) == 2
+
+
+def test_an_mp4_holds_every_frame(tmp_path):
+    shades = [0, 100, 200]
+    video.write(tmp_path / "a.mp4", (np.full((32, 48, 3), shade, np.uint8) for shade in shades))
+    command = [
+        imageio_ffmpeg.get_ffmpeg_exe(),
+        "-i",
+        tmp_path / "a.mp4",
+        *["-f", "rawvideo", "-pix_fmt", "rgb24", "-"],
+    ]
+    frames = np.frombuffer(subprocess.check_output(command), np.uint8).reshape(-1, 32, 48, 3)
+    np.testing.assert_allclose(frames.mean((1, 2, 3)), shades, atol=3)
 
 
 def test_play_writes_a_gif_where_there_is_no_screen(folder, monkeypatch):

@@ -219,17 +219,3 @@ def test_metrics_are_averaged_and_a_broken_loss_is_named(tmp_path):
     log.close()
     assert json.loads(log.journal.path.read_text()) == {"step": 2, "game": "Hero", "loss": 1.5}
     assert b"loss" in next((tmp_path / "tensorboard" / "train").iterdir()).read_bytes()
-
-
-def test_events_are_drawn_more_often_and_weigh_less():
-    store, rows = replay.empty(2, 1, 10, 1), numbered(0, 14)
-    rows = rows._replace(reward=(rows.action == 12).astype(np.float32), terminal=rows.action == 5)
-    for part in (slice(7), slice(7, 14)):
-        replay.add(store, 0, replay.Rows(*(x[:, part] for x in rows)))
-    replay.add(store, 1, replay.Rows(*(x[:, :3] for x in rows)))  # a game without events
-    game = np.arange(40_000) % 2
-    places, weights = replay.eventful_places(store, game, 0.5, np.random.default_rng(0))
-    time, own = places.time[game == 0], weights[game == 0]
-    assert_allclose(np.bincount(time)[4:] / 20_000, [0.05, 0.3, *[0.05] * 6, 0.3, 0.05], atol=0.01)
-    assert_allclose(own, np.where(np.isin(time, [5, 12]), 1 / 3, 2))
-    assert (weights[game == 1] == 1).all() and set(places.time[game == 1]) == {0, 1, 2}

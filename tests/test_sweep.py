@@ -56,6 +56,8 @@ def test_the_shipped_studies_are_valid(name, tmp_path):
         ({"a": {}, "b": {"adapt.mod": "heads"}}, [], "arm b: unknown setting 'adapt.mod'; did you mean"),
         ({"../a": {}}, [], "a name that a folder can have"),
         ({"a": {"seed": 3}}, [], "seed is the sweep's to set"),
+        ({"a": {"agent": "nowhere:make"}}, [], "arm a: agent nowhere:make"),
+        ({"a": {"games": "gym:Nowhere-v0"}}, [], "Nowhere"),
         ({}, [], "arms must be"),
         ({"one": {}}, ["--arms=on"], "did you mean 'one'?"),
         ({"a": {}}, ["--seeds=-1"], "seed must be at least 0"),
@@ -70,7 +72,7 @@ def test_a_faulty_study_is_refused_before_anything_runs(arms, flags, message, tm
 @pytest.mark.slow
 def test_a_sweep_stops_resumes_outlives_a_failure_and_skips_what_is_finished(tmp_path, capsys):
     long = {"agent": "random", "steps_per_game": 4000, "log_every": 1000}
-    command = [*write_study(tmp_path, {ODD: long, "bad": {"agent": "nowhere:make"}}, seeds=[0]), "--jobs=2"]
+    command = [*write_study(tmp_path, {ODD: long, "bad": {"agent": "math:sqrt"}}, seeds=[0]), "--jobs=2"]
     folder = tmp_path / "out" / ODD / "seed0"
     assert states(command, capsys) == {f"{ODD}/seed0": "not started", "bad/seed0": "not started"}
     sweep = subprocess.Popen([sys.executable, "-m", "tokwm_jax", *command], cwd=ROOT)
@@ -84,12 +86,14 @@ def test_a_sweep_stops_resumes_outlives_a_failure_and_skips_what_is_finished(tmp
 
     assert main(command) == 1
     found = states(command, capsys)
-    assert found[f"{ODD}/seed0"] == "finished" and found["bad/seed0"].startswith("failed: agent nowhere:make")
+    assert found[f"{ODD}/seed0"] == "finished" and found["bad/seed0"].startswith("failed: math:sqrt(config")
     assert len(json.loads((folder / "run.json").read_text())["resumed_at"]) == 1
     log = (folder / study.LOG).read_text()
     assert main([*command, "--arms", ODD]) == 0 and (folder / study.LOG).read_text() == log
     assert (tmp_path / "out" / "report" / "report.html").exists()
     assert main([*command, "--config.steps_per_game=8"]) == 2 and "other settings" in capsys.readouterr().err
+    assert main(["continual", "--config=smoke", command[2]]) == 2
+    assert "holds a study" in capsys.readouterr().err
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Agents by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tokwm_jax.baselines.clear import Clear
@@ -44,6 +44,17 @@ def baseline(config: "Config") -> Impala:
     return BASELINES[config.agent](config, Budget(config.env.count, config.steps_per_game))
 
 
+def factory(name: str) -> Callable[..., Any]:
+    """What `module:factory` names."""
+    module, _, path = name.partition(":")
+    found: Any = imports.module(module, f"agent {name}")
+    for part in path.split("."):
+        if not hasattr(found, part):
+            raise unknown(f"name in module {module}:", part, [x for x in dir(found) if x[0] != "_"])
+        found = getattr(found, part)
+    return found
+
+
 def build(config: "Config", games: Sequence[Game], weights: Weights | None = None) -> Agent:
     """`weights` are the pretrained ones, or their shapes, and for the tokwm agent alone."""
     if config.agent == "tokwm":
@@ -52,14 +63,9 @@ def build(config: "Config", games: Sequence[Game], weights: Weights | None = Non
     if config.agent in NAMES:
         return RandomAgent() if config.agent == "random" else baseline(config)
 
-    module, _, name = config.agent.partition(":")
-    factory: Any = imports.module(module, f"agent {config.agent}")
-    for part in name.split("."):
-        if not hasattr(factory, part):
-            raise unknown(f"name in module {module}:", part, [x for x in dir(factory) if x[0] != "_"])
-        factory = getattr(factory, part)
+    make = factory(config.agent)
     try:
-        agent = factory(config, games)
+        agent = make(config, games)
     except Exception as error:  # the user's own code
         raise InputError(f"{config.agent}(config, games) failed: {type(error).__name__}: {error}") from error
     if missing := [

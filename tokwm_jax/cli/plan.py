@@ -55,7 +55,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
     if online:
         plan.steps["online"] = config.total_steps
-        emulators = EMULATOR_BYTES * (config.env.count + config.evaluation.episodes)
+        episodes = max(config.evaluation.episodes, config.evaluation.just_trained_episodes)
+        emulators = EMULATOR_BYTES * (config.env.count + episodes)
         plan = plan._replace(host=plan.host + emulators, disk=1e6)
     if online and config.agent in agents.BASELINES:
         return _with_baseline(plan, config)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from tokwm_jax.cli import workdir
+from tokwm_jax.cli import agents, workdir
 from tokwm_jax.cli.config import Config, resolve
 from tokwm_jax.cli.presets import PRESETS
 from tokwm_jax.core import files, imports, settings
 from tokwm_jax.core.errors import InputError, unknown
+from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 
 KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
@@ -119,6 +120,11 @@ def load(
                 config = resolve(source, changes | {"seed": seed})
                 if config.hosts > 1:
                     raise InputError("a sweep gives each run one host")
+                for game in (*config.distinct_games, *config.pretraining_games):
+                    if game.startswith("gym:"):
+                        games.load(game)
+                if config.agent not in agents.NAMES:
+                    agents.factory(config.agent)
                 place, shared = f"{name}/seed{config.seed}", None
                 workdir.check(root / place, dataclasses.asdict(config))
                 command = _command("continual", source, root / place, changes | {"seed": config.seed})

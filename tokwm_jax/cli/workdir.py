@@ -68,6 +68,8 @@ def check(folder: Path, config: Mapping[str, Any]) -> None:
         raise InputError(
             f"{folder} has {strays[0]} but no config.json, so it is not this run; use another --workdir"
         )
+    elif runs := sorted(folder.glob("*/seed*/config.json")):
+        raise InputError(f"{folder} holds a study, with runs such as {runs[0].parent}; use another --workdir")
 
 
 def claim(folder: Path, config: Mapping[str, Any]) -> None:

@@ -75,36 +75,6 @@ def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -
     return Places(game, rng.integers(envs, size=len(game)), time)
 
 
-def _times(replay: Replay, game: int, slots: np.ndarray) -> np.ndarray:
-    """Of the rows that now lie in those slots of a game's ring."""
-    newest = replay.written[game] - 1
-    return newest - (newest - slots) % replay.priority.shape[2]
-
-
-def eventful_places(
-    replay: Replay, game: np.ndarray, share: float, rng: np.random.Generator
-) -> tuple[Places, np.ndarray]:
-    """Like `uniform_places`, but each is, with probability `share`, a row with a reward or a termination.
-
-    Also gives the weights under which a mean over them is the uniform one.
-    """
-    places, weights, capacity = (
-        uniform_places(replay, game, rng),
-        np.ones(len(game)),
-        replay.priority.shape[2],
-    )
-    for index in np.unique(game):
-        written, own = replay.written[index], game == index
-        event = ((replay.rows.reward[index] != 0) | replay.rows.terminal[index])[:, :written]
-        if len(events := np.flatnonzero(event)):
-            moved = own & (rng.random(len(game)) < share)
-            places.env[moved], slot = np.divmod(rng.choice(events, moved.sum()), event.shape[1])
-            places.time[moved] = _times(replay, index, slot)
-            drawn = event[places.env[own], places.time[own] % capacity]
-            weights[own] = 1 / (1 - share + share * drawn * event.size / len(events))
-    return places, weights.astype(np.float32)
-
-
 def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.random.Generator) -> Places:
     """Rows to imagine from, which no episode's end is. Each is drawn, with probability `prioritised`,
     in proportion to priority within its game, and otherwise uniformly."""
@@ -122,7 +92,7 @@ def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.r
         priority = replay.priority[index, :, :stored].ravel().astype(np.float64) * running
         chance = prioritised * priority / priority.sum() + (1 - prioritised) * running / running.sum()
         env[chosen], slot = np.divmod(rng.choice(len(chance), chosen.sum(), p=chance), stored)
-        time[chosen] = _times(replay, index, slot)
+        time[chosen] = written - 1 - (written - 1 - slot) % capacity
     return Places(game, env, time)
 
 

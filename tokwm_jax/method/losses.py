@@ -63,16 +63,20 @@ def against_siblings(advantages: Array, alive: Array, siblings: int) -> Array:
     return advantages - (total - advantages * alive) / jnp.maximum(count - alive, 1)
 
 
-def per_sigma(advantages: Array, sigma: Array) -> Array:
-    """Not in the paper. Eq. 13 is over the whole batch, where a game that pays often drowns one that seldom
-    does. The first state's sigma is one that no action of the rollout can change."""
-    return advantages / jax.lax.stop_gradient(sigma[:, :1])
+def normalise_advantages(advantages: Array, alive: Array, floor: float, groups: Array | None = None) -> Array:
+    """Eq. 13 on [B, H]. Absorbed steps stay out of the statistics.
 
+    These are the whole batch's, as in the paper, or those of each rollout's group, given one-hot as [B, G].
+    """
+    members = jnp.ones((len(alive), 1)) if groups is None else groups
 
-def normalise_advantages(advantages: Array, alive: Array, floor: float) -> Array:
-    """Eq. 13. Absorbed steps stay out of the statistics."""
-    centred = advantages - batch_mean(advantages, alive)
-    deviation = jnp.sqrt(batch_mean(jnp.square(centred), alive))
+    def mean(values: Array) -> Array:
+        sums = jnp.stack([jnp.where(alive, values, 0).sum(1), alive.sum(1)])
+        total, count = devices.total((sums[..., None] * members).sum(1))
+        return (members * total / jnp.maximum(count, 1)).sum(1, keepdims=True)
+
+    centred = advantages - mean(advantages)
+    deviation = jnp.sqrt(mean(jnp.square(centred)))
     return jnp.clip(centred / jnp.maximum(deviation, floor), -ADVANTAGE_CLIP, ADVANTAGE_CLIP)
 
 

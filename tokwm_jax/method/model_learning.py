@@ -42,12 +42,6 @@ class ModelLearningConfig:
     """Table 14's online values."""
 
     batch: int = stated(32, "windows in a batch", at_least=1)
-    event_share: float = chosen(
-        0.0,
-        "share of them drawn to end in a reward or termination; weights undo the bias",
-        at_least=0,
-        below=1,
-    )
     trunk_rate: float = stated(1e-4, "learning rate of the trunk, or its adapters", at_least=0)
     token_head_rate: float = stated(1e-4, "learning rate of the token head, or its adapter", at_least=0)
     heads_rate: float = stated(1e-5, "learning rate of the reward and done heads", at_least=0)
@@ -64,7 +58,6 @@ class Windows(NamedTuple):
     rows: Rows  # [B, T]
     game: np.ndarray  # int32 [B]
     known: np.ndarray  # bool [B]: whether the networks are told the game
-    weight: np.ndarray | None = None  # [B], where they were not drawn uniformly
 
 
 class ModelState(NamedTuple):
@@ -112,14 +105,8 @@ class ModelLearner:
 
     def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> Windows:
         """Windows of H + 1 rows, balanced over `games`."""
-        game, share = replay.balanced(games, hosts.share(self.config.batch), rng), self.config.event_share
-        ends, weight = (
-            replay.eventful_places(store, game, share, rng)
-            if share
-            else (replay.uniform_places(store, game, rng), None)
-        )
-        length = self.networks.config.model.window + 1
-        return gather_windows(self.networks, store, ends, length, rng)._replace(weight=weight)
+        ends = replay.uniform_places(store, replay.balanced(games, hosts.share(self.config.batch), rng), rng)
+        return gather_windows(self.networks, store, ends, self.networks.config.model.window + 1, rng)
 
     def predict(
         self, model: Tree, scale: RewardScale, batch: Tree, dropout_key: Key | None = None
@@ -143,7 +130,7 @@ class ModelLearner:
             prediction.done_logit, self.targets.focal_alpha, self.targets.focal_gamma
         )
 
-    def loss(self, prediction: Prediction, outcome: Tree, weight: Tree = 1.0) -> tuple[Array, Metrics]:
+    def loss(self, prediction: Prediction, outcome: Tree) -> tuple[Array, Metrics]:
         """Eq. 9."""
         targets = self.targets
         terms = {
@@ -155,7 +142,7 @@ class ModelLearner:
             "done_rate_predicted": self.done_probability(prediction),
             "done_rate_real": outcome.terminal.astype(jnp.float32),
         }
-        means = {name: devices.masked_mean(weight * term, ~outcome.first) for name, term in terms.items()}
+        means = {name: devices.masked_mean(term, ~outcome.first) for name, term in terms.items()}
         weighted = (
             self.config.reward_weight * means["reward_loss"] + self.config.done_weight * means["done_loss"]
         )
@@ -168,8 +155,7 @@ class ModelLearner:
 
         def loss(plastic: Tree) -> tuple[Array, tuple[Metrics, None]]:
             model = assemble(frozen, plastic, self.lora_alpha)
-            weight = 1.0 if batch.weight is None else batch.weight[:, None]
-            value, metrics = self.loss(*self.predict(model, scale, batch, devices.own_key(key)), weight)
+            value, metrics = self.loss(*self.predict(model, scale, batch, devices.own_key(key)))
             return value, (metrics, None)
 
         plastic, optimiser, metrics, _ = self.optimiser.descend(loss, state.plastic, state.optimiser)

@@ -44,11 +44,10 @@ class PolicyLearningConfig:
     discount: float = stated(0.99, "gamma_0 of Eq. 10", above=0, below=1)
     stop_threshold: float = stated(0.9, "a rollout is absorbed once p_done exceeds this", above=0, at_most=1)
     trace_decay: float = stated(0.95, "lambda of GAE", at_least=0, at_most=1)
-    per_sigma: bool = chosen(
-        False, "before Eq. 13, divide a rollout's advantages by the critic's sigma at its start"
-    )
+    per_game: bool = chosen(False, "take the statistics of Eq. 13 within each game, not over the batch")
     advantage_floor: float = chosen(1e-6, "smallest sigma in Eq. 13", above=0)
-    critic_weight: float = stated(1.0, "weight of Eq. 14 beside Eq. 12", at_least=0)
+    actor_weight: float = stated(1.0, "weight of Eq. 12 on imagined steps", at_least=0)
+    critic_weight: float = stated(1.0, "weight of Eq. 14", at_least=0)
     entropy_weight: float = stated(0.02, "eta, the weight of the entropy hinge", at_least=0)
     entropy_target: float = stated(
         0.3, "H*, the normalised entropy below which the hinge acts", at_least=0, at_most=1
@@ -80,6 +79,7 @@ def actor_critic_loss(
     rewards: Array,
     done: Array,
     legal: Array,
+    groups: Array | None = None,
 ) -> tuple[Array, Metrics]:
     """`decision` is for H + 1 states; actions, rewards and termination probabilities are [B, H]."""
     discounts, alive = rl.soft_discounts(done, config.discount, config.stop_threshold)  # Eq. 10
@@ -93,8 +93,7 @@ def actor_critic_loss(
     entropy = rl.normalised_entropy(decision.log_probs, legal[:, None])  # Eq. 5
     gate = losses.uncertainty_gate(decision.sigma, alive) if config.uncertainty_gate else 1.0
     relative = losses.against_siblings(advantages, alive, config.siblings)
-    relative = losses.per_sigma(relative, decision.sigma) if config.per_sigma else relative
-    normalised = losses.normalise_advantages(relative, alive, config.advantage_floor)  # Eq. 13
+    normalised = losses.normalise_advantages(relative, alive, config.advantage_floor, groups)  # Eq. 13
     actor = jnp.mean(weights * losses.actor_loss(decision.log_probs, actions, normalised))  # Eq. 12
     critic = jnp.mean(weights * losses.critic_loss(decision.value, decision.log_variance, returns))  # Eq. 14
     hinge = jnp.mean(weights * gate * losses.entropy_hinge(entropy, config.entropy_target))
@@ -109,7 +108,10 @@ def actor_critic_loss(
     }
     metrics = {name: devices.masked_mean(x, alive) for name, x in watched.items()}
     metrics |= {"actor_loss": actor, "critic_loss": critic, "entropy_loss": hinge, "alive": alive.mean()}
-    return actor + config.critic_weight * critic + config.entropy_weight * hinge, metrics
+    return (
+        config.actor_weight * actor + config.critic_weight * critic + config.entropy_weight * hinge,
+        metrics,
+    )
 
 
 class PolicyLearner:
@@ -150,16 +152,20 @@ class PolicyLearner:
         decision = self.networks.decide_over(model, policy, tokens, first, start.game, start.known, legal)
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
+    def _groups(self, game: Array) -> Array | None:
+        """Over a whole batch, a game that pays often sets Eq. 13's scale and drowns one that seldom does."""
+        return jax.nn.one_hot(game, len(self.legal)) if self.config.per_game else None
+
     def _real_loss(
         self, model: Tree, policy: Tree, scale: RewardScale, played: Tree
     ) -> tuple[Array, Metrics]:
         game = played.windows.game
-        legal, divisors = (
-            jnp.asarray(self.legal)[game],
-            reward_scale.divisors(scale, self.targets.scale_floor),
-        )
+        legal = jnp.asarray(self.legal)[game]
+        divisors = reward_scale.divisors(scale, self.targets.scale_floor)
         decision, rows = real_transitions.review(self.networks, model, policy, played, legal)
-        return real_transitions.loss(self.config, decision, rows, played.log_prob, divisors[game], legal)
+        return real_transitions.loss(
+            self.config, decision, rows, played.log_prob, divisors[game], legal, self._groups(game)
+        )
 
     def step(
         self,
@@ -181,7 +187,9 @@ class PolicyLearner:
 
         def loss(policy: Tree) -> tuple[Array, tuple[Metrics, Array]]:
             decision = self.review(model, policy, start, dream, legal)
-            value, metrics = actor_critic_loss(config, decision, dream.action, dream.reward, done, legal)
+            value, metrics = actor_critic_loss(
+                config, decision, dream.action, dream.reward, done, legal, self._groups(start.game)
+            )
             if played is not None:
                 real_value, real_metrics = self._real_loss(model, policy, scale, played)
                 value, metrics = value + real_value, metrics | real_metrics

@@ -50,7 +50,7 @@ def review(
     networks: Networks, model: Tree, policy: Tree, played: Tree, legal: Array
 ) -> tuple[Decision, Tree]:
     """The policy's present view of the last `length + 1` rows, and those rows."""
-    rows, game, known, _ = played.windows
+    rows, game, known = played.windows
     decision = networks.decide_over(model, policy, rows.tokens, rows.first, game, known, legal)
     return jax.tree.map(lambda x: x[:, -played.log_prob.shape[1] - 1 :], (decision, rows))
 
@@ -62,6 +62,7 @@ def loss(
     log_prob: Array,
     divisors: Array,
     legal: Array,
+    groups: Array | None = None,
 ) -> tuple[Array, Metrics]:
     """Eq. 12-14 and the entropy hinge, with the settings of `imagine`. Each step weighs its clipped ratio."""
     valid, actions = ~rows.first[:, 1:], rows.action[:, :-1].astype(jnp.int32)
@@ -72,8 +73,7 @@ def loss(
     ratios = jnp.where(valid, jnp.exp(jnp.minimum(now - log_prob, 0)), 0)
     advantages = rl.off_policy_advantages(rewards, discounts, values, ratios, config.trace_decay)
 
-    relative = losses.per_sigma(advantages, decision.sigma) if config.per_sigma else advantages
-    normalised = losses.normalise_advantages(relative, valid, config.advantage_floor)
+    normalised = losses.normalise_advantages(advantages, valid, config.advantage_floor, groups)
     actor = jnp.mean(ratios * losses.actor_loss(decision.log_probs, actions, normalised))
     returns = values[:, :-1] + advantages
     critic = jnp.mean(ratios * losses.critic_loss(decision.value, decision.log_variance, returns))

@@ -29,6 +29,9 @@ class EvaluationConfig:
         25_000, "steps between evaluations, beside those at boundaries; 0 is none", at_least=0
     )
     episodes: int = chosen(10, "episodes of each game, one from each of as many environments", at_least=1)
+    just_trained_episodes: int = chosen(
+        0, "if more, the episodes of a game just after its training, and of its blindfold", at_least=0
+    )
     max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=10**9)
     controls: bool = chosen(True, "also score random play, the best held action, and the agent blindfolded")
 

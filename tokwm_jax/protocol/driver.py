@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Mapping
@@ -168,9 +169,11 @@ class Driver:
         just_trained = taken == 0 and tasks_done > 0 and name == config.game_at(position.step - 1)
         main_mode = mode == self.agent.modes[0]
         blindfold = config.evaluation.controls and just_trained and main_mode
-        results = {mode: self._play(name, mode, "evaluation", record=FOR_BLINDFOLD if blindfold else (0, 0))}
+        more = config.evaluation.just_trained_episodes * (just_trained and main_mode)
+        play = functools.partial(self._play, name, mode, max(config.evaluation.episodes, more))
+        results = {mode: play("evaluation", record=FOR_BLINDFOLD if blindfold else (0, 0))}
         if blindfold:
-            results["blindfolded"] = self._play(name, mode, "blindfold", blindfold=results[mode].frames)
+            results["blindfolded"] = play("blindfold", blindfold=results[mode].frames)
 
         for label, played in results.items():
             row = {"step": position.step, "tasks_done": tasks_done, "boundary": taken == 0, "game": name}
@@ -191,11 +194,11 @@ class Driver:
                 position.best = score
                 self._keep("best", score=score)
 
-    def _play(self, name: str, mode: str, purpose: str, **arguments: Any) -> Played:
+    def _play(self, name: str, mode: str, episodes: int, purpose: str, **arguments: Any) -> Played:
         """Modes share their environments' seeds, which makes their difference less noisy."""
         config = self.config
         place = (config.seed, hosts.own(purpose), self.position.step, config.distinct_games.index(name))
-        episodes, pools = config.evaluation.episodes, itertools.count()
+        pools = itertools.count()
 
         def make(size: int) -> Env:
             seed = streams.env_seed(*place, next(pools))
