@@ -18,7 +18,7 @@ from tokwm_jax.core import devices, streams
 from tokwm_jax.core.types import Task
 from tokwm_jax.envs import games
 from tokwm_jax.method.agent import WorldModelAgent
-from tokwm_jax.protocol.collect import Player
+from tokwm_jax.protocol.collect import Collector
 
 STEPS = ("act", "tokenize", "tokenizer_update", "pretraining_update", "model_update", "policy_update")
 WARM_UP = 3  # iterations
@@ -58,7 +58,7 @@ def iteration(workloads: Workloads, count: int) -> Result:
         return env
 
     options = config.env.options(config.env.count, 0)
-    player = Player(played[0]._replace(make=make), options, agent.initial_carry(config.env.count))
+    player = Collector(played[0]._replace(make=make), options, agent.initial_carry(config.env.count))
     watch.watch(agent, "act", "acting")
     for learner, phase in (agent.model_learner, "model updates"), (agent.policy_learner, "policy updates"):
         watch.watch(learner, "sample", "sampling replay")

@@ -37,10 +37,8 @@ class TableAgent:
     def act(self, params: Any, carry: Any, step: Step, task: Task, key: Any) -> tuple[np.ndarray, Any, Any]:
         rng, rows = np.random.default_rng(key), rows_of(step.frame)
         values = np.asarray(params["values"])[rows] * (rng.random((len(rows), 1)) > EXPLORATION)
-        scores = np.where(
-            task.legal, values + 1e-4 * rng.random(values.shape), -np.inf
-        )  # ties fall at random
-        return scores.argmax(1), carry, ()
+        values = values + 1e-4 * rng.random(values.shape)  # ties fall at random
+        return np.where(task.legal, values, -np.inf).argmax(1), carry, ()
 
     def learn(
         self, state: AgentState, rollout: Rollout, task: Task, progress: float, key: Any
@@ -51,15 +49,12 @@ class TableAgent:
             real = ~steps.first[:, time + 1]
             now, after = rows_of(steps.frame[:, time]), rows_of(steps.frame[:, time + 1])
             future = values[after][:, task.legal].max(1) * ~steps.terminal[:, time + 1]
-            target, taken = (
-                steps.reward[:, time + 1] + DISCOUNT * future,
-                (now[real], rollout.actions[real, time]),
-            )
+            target = steps.reward[:, time + 1] + DISCOUNT * future
+            taken = now[real], rollout.actions[real, time]
             values[taken] += RATE * (target[real] - values[taken])
             np.add.at(state.host["visits"], now, 1)
-        return state._replace(params={"values": values}), {
-            "rows_seen": np.count_nonzero(state.host["visits"])
-        }
+        metrics = {"rows_seen": np.count_nonzero(state.host["visits"])}
+        return state._replace(params={"values": values}), metrics
 
 
 def make(config: Any, games: Sequence[Game]) -> Agent:

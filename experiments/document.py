@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments import benchmark_tables
-from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables
+from experiments import benchmark_tables, goals
+from tokwm_jax.analysis import aggregate, arms, comparison, metrics, runs, study_tables
 from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import scores, settings
@@ -58,7 +58,9 @@ def settings_table(part: Any) -> str:
 
 
 def _summaries(study: str) -> list[dict[str, Any]]:
-    return [metrics.summarise(runs.read(folder)) for folder in sorted(RESULTS.glob(f"{study}/tokwm/seed*"))]
+    if not (folders := sorted(RESULTS.glob(f"{study}/tokwm/seed*"))):
+        raise SystemExit(f"{RESULTS / study} has no run of tokwm; publish one with experiments.publish")
+    return [metrics.summarise(runs.read(folder)) for folder in folders]
 
 
 def scores_table(study: str, digits: int) -> str:
@@ -117,6 +119,20 @@ def probe_headline() -> str:
     )
 
 
+def atari_headline() -> str:
+    def cell(seeds: Sequence[float]) -> str:
+        found = aggregate.over_seeds(seeds)
+        error = found["standard_error"]
+        return f"{found['mean']:,.0f} ± " + ("n/a" if error is None else f"{error:,.0f}")
+
+    rows = [
+        [game, len(found.final), f"{goals.FLOORS[game]:,}", *map(cell, found)]
+        for game, found in goals.gather(_summaries("atari")).items()
+    ]
+    columns = ["Blindfolded", "Just trained", "After all six", "The same, no task id"]
+    return markdown(["Game", "Seeds", "Floor", *columns], rows)
+
+
 def study_table(study: str) -> str:
     found = arms.group([runs.read(folder) for folder in arms.find(RESULTS / study)])
     compared = comparison.compare(found)
@@ -139,8 +155,9 @@ def tuning_table() -> str:
                 cell = f"{game} after {steps // 1000}k: {row.mean:,.0f} ± {row.error:,.0f}"
                 cell += f" ({blind[-1].mean:,.0f})" if blind else ""
                 cells.append(cell + f", at the end {own[-1].mean:,.0f}" * (own[-1] != row))
-        rows.append([f"`{name}`", description, "<br>".join(cells)])
-    return markdown(["Trial", "Settings", "Score (blindfolded)"], rows)
+        scored = "{episodes} x {max_steps:,}".format_map(run.config["evaluation"])
+        rows.append([f"`{name}`", description, scored, "<br>".join(cells)])
+    return markdown(["Trial", "Settings", "Episodes x step limit", "Score (blindfolded)"], rows)
 
 
 def soak_table() -> str:
@@ -161,6 +178,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "probe headline": probe_headline,
     "probe scores": lambda: scores_table("probe", 2),
     "probe changes": lambda: changes_table("probe"),
+    "atari headline": atari_headline,
+    "atari goals": lambda: markdown(["Goal", "Found", "Met"], goals.rows(_summaries("atari"))),
+    "atari scores": lambda: scores_table("atari", 0),
+    "atari changes": lambda: changes_table("atari"),
     "quick scores": lambda: scores_table("quick", 0),
     "quick diagnosis": lambda: diagnosis_table("quick"),
     "tuning": tuning_table,

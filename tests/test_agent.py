@@ -14,7 +14,7 @@ from tokwm_jax.core.types import AgentState, Task
 from tokwm_jax.envs import games
 from tokwm_jax.method import model_learning, real_transitions
 from tokwm_jax.method.agent import Extras
-from tokwm_jax.protocol.collect import Player
+from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.driver import Driver
 
 GAMES = [games.load("probe:catch"), games.load("probe:shoot")]
@@ -39,7 +39,7 @@ def task(index):
 
 
 def play(agent, state, index, length=8):
-    player = Player(GAMES[index], agent.config.env.options(2, 0), agent.initial_carry(2))
+    player = Collector(GAMES[index], agent.config.env.options(2, 0), agent.initial_carry(2))
     params = devices.first_copy(state.params)
     return player.unroll(agent, params, task(index), length, np.random.default_rng(0))[0]
 
@@ -119,7 +119,7 @@ def test_the_counting_game_lines_up_and_no_pair_spans_a_reset():
     agent = agent_with()
     state, rng = fresh(agent), np.random.default_rng(0)
     for _ in range(2):  # the second pool cuts episodes off without a `last`
-        player = Player(COUNTING, agent.config.env.options(2, 0), ())
+        player = Collector(COUNTING, agent.config.env.options(2, 0), ())
         for _ in range(3):  # the ring wraps
             rollout, _ = player.unroll(RandomAgent(), {}, Task(0, True, COUNTING.legal), 7, rng)
             counts = rollout.steps.frame[:, :-1, 0, :16, 0]

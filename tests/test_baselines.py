@@ -14,7 +14,7 @@ from tokwm_jax.baselines.unrolls import LEAD
 from tokwm_jax.cli import agents
 from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState, EnvOptions, Task
-from tokwm_jax.protocol.collect import Player
+from tokwm_jax.protocol.collect import Collector
 
 TASK = Task(np.array(0, np.int32), np.array(True), COUNTING.legal)
 
@@ -107,7 +107,7 @@ def begin(name, **changes):
 
 def train(agent, state, *progresses, length=8):
     player, rng = (
-        Player(COUNTING, EnvOptions(2, 0, 0, 99, False), agent.initial_carry(2)),
+        Collector(COUNTING, EnvOptions(2, 0, 0, 99, False), agent.initial_carry(2)),
         np.random.default_rng(0),
     )
     for progress in progresses:

@@ -15,7 +15,7 @@ from tokwm_jax.core.types import AgentState
 from tokwm_jax.envs import games
 from tokwm_jax.method.model_learning import ModelState
 from tokwm_jax.method.policy_learning import PolicyBatch, PolicyState
-from tokwm_jax.method.real_transitions import Played
+from tokwm_jax.method.real_transitions import RealBatch
 from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 
 
@@ -33,7 +33,9 @@ def updates():
         own(random_windows(8, 5, 32)), model, params.frozen, KEY
     )
     policy, policy_metrics, sigma = agent.policy_learner.update(
-        own(PolicyBatch(random_windows(8, 4, 32), Played(random_windows(4, 9, 32), np.full((4, 5), -1.5)))),
+        own(
+            PolicyBatch(random_windows(8, 4, 32), RealBatch(random_windows(4, 9, 32), np.full((4, 5), -1.5)))
+        ),
         PolicyState(params.policy, optimisers.policy),
         params.frozen,
         params.plastic,

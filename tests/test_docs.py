@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from experiments import document
+from experiments import document, goals
 from tokwm_jax.analysis import metrics, runs
 from tokwm_jax.core import scores
 
@@ -29,3 +29,24 @@ def test_the_published_probe_runs_reach_90_percent(seed):
     summary = metrics.summarise(runs.read(document.RESULTS / "probe" / "tokwm" / f"seed{seed}"))
     for game, best in scores.PROBE_BEST.items():
         assert summary["scores"][game]["just_trained"]["mean"] >= 0.9 * best
+
+
+def test_the_goals_by_hand():
+    """Margins of 100, 200 and 300 have a standard error of 57.7; those of 0, 100 and 500 have 152.8."""
+
+    def game(name, blindfolded, just_trained, final, agnostic):
+        gains = blindfolded, just_trained, [final] * 3, [agnostic] * 3
+        return name, goals.Scores(*([goals.FLOORS[name] + x for x in row] for row in gains))
+
+    verdict = goals.judge(
+        dict(
+            [
+                game("Krull", [0, 0, 0], [100, 200, 300], final=400, agnostic=100),
+                game("BeamRider", [0, 0, 0], [0, 100, 500], final=0, agnostic=0),
+                game("Hero", [100, 100, -200], [100, 200, 300], final=100, agnostic=300),
+                game("MsPacman", [90, 190, 290], [100, 200, 300], final=200, agnostic=50),
+            ]
+        )
+    )
+    assert verdict == (["Krull", "Hero", "MsPacman"], ["Krull", "MsPacman"], 0.75, 0.5)
+    assert not goals.beats([9], [0])

@@ -15,6 +15,7 @@ import pytest
 from tests.helpers import ROOT
 from tokwm_jax.cli import slurm, study, workdir
 from tokwm_jax.cli.main import main
+from tokwm_jax.core.errors import InputError
 
 ODD = "it's $(touch x) `y` 50%"
 
@@ -69,6 +70,27 @@ def test_a_faulty_study_is_refused_before_anything_runs(arms, flags, message, tm
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("command", ["pretrain", "continual"])
+@pytest.mark.parametrize("job", ["a/seed0", "pretrain/0123abcd/pretrain"])
+def test_a_single_run_keeps_out_of_a_studys_folder(command, job, tmp_path, capsys):
+    (tmp_path / job).mkdir(parents=True)
+    workdir.claim(tmp_path / job, {})
+    assert main([command, "--config=smoke", f"--workdir={tmp_path}"]) == 2
+    assert "holds a study" in capsys.readouterr().err
+
+
+def test_a_run_that_is_older_than_a_setting_had_its_default(tmp_path):
+    write_study(tmp_path, {"a": {}})
+    job = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [0])[-1]
+    stored = dataclasses.asdict(job.config)
+    del stored["imagine"]["per_game"]
+    job.folder.mkdir(parents=True)
+    workdir.claim(job.folder, stored)
+    study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [0])
+    with pytest.raises(InputError, match="per_game is False there and True here"):
+        study.load(tmp_path / "study.py", tmp_path / "out", {"imagine.per_game": True}, [], [0])
+
+
 @pytest.mark.slow
 def test_a_sweep_stops_resumes_outlives_a_failure_and_skips_what_is_finished(tmp_path, capsys):
     long = {"agent": "random", "steps_per_game": 4000, "log_every": 1000}
@@ -92,8 +114,6 @@ def test_a_sweep_stops_resumes_outlives_a_failure_and_skips_what_is_finished(tmp
     assert main([*command, "--arms", ODD]) == 0 and (folder / study.LOG).read_text() == log
     assert (tmp_path / "out" / "report" / "report.html").exists()
     assert main([*command, "--config.steps_per_game=8"]) == 2 and "other settings" in capsys.readouterr().err
-    assert main(["continual", "--config=smoke", command[2]]) == 2
-    assert "holds a study" in capsys.readouterr().err
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions, Step, Task
+from tokwm_jax.core.types import FRAME_SHAPE, Step, Task
 from tokwm_jax.method.dream_env import DreamEnv
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.nets.tokenizer import TOKENS
@@ -128,8 +128,7 @@ class Run:
             raise InputError(
                 f"max_steps must be at least 1 and warm_up at least 0, got {max_steps} and {warm_up}"
             )
-        task, env = self._loaded.task(game), self._loaded.config.env
-        options = EnvOptions(1, 0, env.sticky, env.max_steps, False)
+        task, options = self._loaded.task(game), self._loaded.config.env.whole_games(1, 0)
         return DreamEnv(self._simulator, self._loaded.game(game), task, options, warm_up, max_steps)
 
 

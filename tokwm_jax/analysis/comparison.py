@@ -58,13 +58,10 @@ def _figures(run: Run, summary: dict[str, Any], mode: str, peers: Sequence[Run],
             drops += [(trained - score) / peak for score in later if score is not None]
 
     def normalised(game: str, score: float | None) -> float | None:
-        known = None if score is None else scores.normalised(game, score)
-        worst, best = scale[game]
-        return (
-            (score - worst) / (best - worst)
-            if known is None and score is not None and best > worst
-            else known
-        )
+        if score is None:
+            return None
+        known, (worst, best) = scores.normalised(game, score), scale[game]
+        return (score - worst) / (best - worst) if known is None and best > worst else known
 
     columns = {name: [normalised(*pair) for pair in scored.items()] for name, scored in raw.items()}
     return {
@@ -109,12 +106,10 @@ def compare(arms: Arms, cora: bool = False) -> dict[str, Any]:
         summaries: list[dict[str, Any]] = []
         for run in runs:
             summary = metrics.summarise(run)
+            modes = set(summary["modes"])
             if not summary["finished"]:
                 notes.append(f"{run.folder} is unfinished, at step {summary['last_step']:,}, and is left out")
-            elif counted and (run.games, set(summary["modes"])) != (
-                counted[0].games,
-                set(summaries[0]["modes"]),
-            ):
+            elif counted and (run.games, modes) != (counted[0].games, set(summaries[0]["modes"])):
                 notes.append(
                     f"{run.folder} has other games or modes than the rest of {name}, and is left out"
                 )

@@ -1,10 +1,7 @@
-"""A run's figures as plain text."""
+"""Numbers, names and tables as plain text."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-from tokwm_jax.analysis.runs import CONTROLS
-from tokwm_jax.core import scores
 
 MODE_TITLES = {"aware": "task-aware", "agnostic": "task-agnostic"}
 UNDEFINED = "n/a"
@@ -30,7 +27,7 @@ def digits_for(score: float | None) -> int:
     return 2 if score is not None and abs(score) < 100 else 0
 
 
-def _raw(value: float | None) -> str:
+def points(value: float | None) -> str:
     return number(value, digits_for(value))
 
 
@@ -39,95 +36,13 @@ def score(found: Mapping[str, Any] | None) -> str:
         return UNDEFINED
     error = found["standard_error"]
     digits = digits_for(found["mean"])
-    return _raw(found["mean"]) + ("" if error is None else f" +/- {number(error, digits)}")
+    return points(found["mean"]) + ("" if error is None else f" +/- {number(error, digits)}")
 
 
-def _change_table(title: str, summary: Mapping[str, Any], matrix: Mapping[str, Any], later: bool) -> str:
-    """In the layout of Tables 5-12. A dash is no cell of this matrix; n/a is one that has no value."""
-    sequence, rows = summary["sequence"], []
-    applies = [
-        [trained != game and (task > sequence.index(game)) == later for task, trained in enumerate(sequence)]
-        for game in summary["games"]
-    ]
-
-    def shown(values: Sequence[float | None], flags: Sequence[bool]) -> list[str]:
-        return [number(value) if flag else "-" for value, flag in zip(values, flags, strict=True)]
-
-    for game, cells, row_mean, flags in zip(
-        summary["games"], matrix["cells"], matrix["row_means"], applies, strict=True
-    ):
-        rows.append([game, *shown([*cells, row_mean], [*flags, any(flags)])])
-    columns = [any(column) for column in zip(*applies, strict=True)]
-    rows.append(["Avg", *shown(matrix["column_means"], columns), number(matrix["mean"])])
-    return table(title, ["Game \\ trained", *sequence, "Avg"], rows)
-
-
-def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
-    figures, name, games = summary["modes"][mode], MODE_TITLES[mode], summary["games"]
-    header = ["Game \\ after", "start", *summary["sequence"] * summary["cycles"]]
-    raw = [[game, *map(_raw, row)] for game, row in zip(games, figures["returns"], strict=True)]
-    parts = [table(f"Mean return, {name}", header, raw)]
-    normalised = [
-        [game, *map(number, row)]
-        for game, row in zip(games, figures["normalised"], strict=True)
-        if scores.normalised(game, 0) is not None
-    ]
-    if normalised:
-        scales = {
-            "share of the best score" if row[0] in scores.PROBE_BEST else "0 is random, 1 is human"
-            for row in normalised
-        }
-        parts.append(table(f"Normalised score, {name} ({'; '.join(sorted(scales))})", header, normalised))
-    if len(games) > 1:
-        parts.append(
-            _change_table(
-                f"Isolated forgetting F, {name} (above 0 is forgetting)",
-                summary,
-                figures["forgetting_matrix"],
-                True,
-            )
-        )
-        parts.append(
-            _change_table(
-                f"Zero-shot transfer Z, {name} (above 0 is transfer)",
-                summary,
-                figures["transfer_matrix"],
-                False,
-            )
-        )
-    return parts
-
-
-def run_report(summary: Mapping[str, Any]) -> str:
-    """The details first, so that the headline is what stays on a terminal."""
-    total = summary["steps_per_game"] * len(summary["sequence"]) * summary["cycles"]
-    head = [
-        f"Run {summary['folder']}: agent {summary['agent']}, seed {summary['seed']}, "
-        f"{summary['steps_per_game']:,} steps per game, {total:,} in all"
-    ]
-    if not summary["finished"]:
-        head.append(
-            f"UNFINISHED: evaluated up to step {summary['last_step']:,}. Means cover the cells that exist."
-        )
-    if pretrained := summary["pretrained"]:
-        head.append(
-            f"Pretrained on {pretrained['steps']:,} random steps of {', '.join(pretrained['games'])}."
-        )
-        if set(pretrained["games"]) & set(summary["games"]):
-            head.append("Transfer to a game seen in pretraining is not strictly zero-shot.")
-    parts = ["\n".join(map(printable, head)) + "\n"]
-    for mode in summary["modes"]:
-        parts += _mode_tables(summary, mode)
-
-    results = summary["scores"]
-    controls = [name for name in CONTROLS if any(game[name] for game in results.values())]
-    columns = [*controls, "just_trained", "final"]
-    rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
-    title = f"Scores, {MODE_TITLES[summary['scores_mode']]} (mean +/- standard error over episodes)"
-    parts.append(table(title, ["Game", *(column.replace("_", " ") for column in columns)], rows))
+def figures_table(title: str, games: Mapping[str, Mapping[str, Any]]) -> str:
+    names = next(iter(games.values()))
     rows = [
-        [MODE_TITLES[mode], number(figures["forgetting"]), number(figures["transfer"])]
-        for mode, figures in summary["modes"].items()
+        [name, *(UNDEFINED if game[name] is None else f"{game[name]:.4g}" for game in games.values())]
+        for name in names
     ]
-    title = "Means (an agent that learns nothing also has F near 0: read them with the scores)"
-    return "\n".join([*parts, table(title, ["Mode", "F", "Z"], rows)])
+    return table(title, ["", *games], rows)

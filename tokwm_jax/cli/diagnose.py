@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.cli import report, saved
+from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, files, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
             result[player] = _examine(loaded, player, options.steps // ENVS, Path(scratch), out)
     files.write_json(out / "diagnostics.json", result)
     tables = (
-        report.figures_table(f"{title}, at step {loaded.step:,}", result[key])
+        tables.figures_table(f"{title}, at step {loaded.step:,}", result[key])
         for key, title in TITLES.items()
     )
     print(json.dumps(result, indent=2) if options.json else "\n".join(tables))

@@ -11,7 +11,6 @@ from tokwm_jax.analysis.runs import Evaluation
 from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, scores, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.protocol.evaluate import play_episodes
 from tokwm_jax.viewer import video
 
@@ -31,16 +30,14 @@ def run(options: argparse.Namespace) -> None:
     mode = options.mode or agent.modes[0]
     if mode not in agent.modes:
         raise InputError(f"this run's agent is evaluated as {agent.modes[0]} only")
-    episodes, limit = (
-        options.episodes or config.evaluation.episodes,
-        options.max_steps or config.evaluation.max_steps,
-    )
+    episodes = options.episodes or config.evaluation.episodes
+    limit = options.max_steps or config.evaluation.max_steps
 
     results: dict[str, Any] = {}
     for name, game in chosen.items():
         log.info("Playing %d episodes of %s", episodes, tables.printable(name))
         place = (options.seed, "evaluate", config.distinct_games.index(name))
-        env = game.make(EnvOptions(episodes, streams.env_seed(*place), config.env.sticky, limit, False))
+        env = game.make(config.env.whole_games(episodes, streams.env_seed(*place), limit))
         task, record = loaded.task(name, mode == "aware"), (1, VIDEO_STEPS) if options.video else (0, 0)
         played = play_episodes(agent, loaded.params, env, task, streams.generator(*place), record)
         row = Evaluation(loaded.step, 0, False, name, mode, played.returns)

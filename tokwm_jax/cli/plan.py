@@ -55,8 +55,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
     if online:
         plan.steps["online"] = config.total_steps
-        episodes = max(config.evaluation.episodes, config.evaluation.just_trained_episodes)
-        emulators = EMULATOR_BYTES * (config.env.count + episodes)
+        emulators = EMULATOR_BYTES * (config.env.count + config.evaluation.most_episodes)
         plan = plan._replace(host=plan.host + emulators, disk=1e6)
     if online and config.agent in agents.BASELINES:
         return _with_baseline(plan, config)
@@ -181,9 +180,7 @@ def check_fits(plan: Plan, folder: Path) -> None:
             )
     existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
     # What an unfinished run has already written is part of the plan.
-    ours = [folder / "checkpoints"] * ("online" in plan.steps) + [folder / "pretrain"] * (
-        "pretraining" in plan.steps
-    )
+    ours = [folder / {"online": "checkpoints", "pretraining": "pretrain"}[stage] for stage in plan.steps]
     written = sum(file.stat().st_size for part in ours for file in part.rglob("*") if file.is_file())
     free = shutil.disk_usage(existing).free
     if plan.disk - written > free:

@@ -8,7 +8,6 @@ import numpy as np
 
 from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, streams
-from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.viewer import video, window
 from tokwm_jax.viewer.session import Session
@@ -27,9 +26,7 @@ def run(options: argparse.Namespace) -> None:
     loaded = saved.load(options.run, options.checkpoint)
     config, simulator = loaded.config, Simulator(loaded.world_model_agent(), loaded.params)
     games = [(loaded.game(name), loaded.task(name)) for name in options.games or config.distinct_games]
-    env = EnvOptions(
-        1, streams.env_seed(options.seed, "play"), config.env.sticky, config.env.max_steps, False
-    )
+    env = config.env.whole_games(1, streams.env_seed(options.seed, "play"))
     session = Session(simulator, games, env, options.follow)
     if not path:
         session.dreaming = True

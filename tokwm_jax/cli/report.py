@@ -5,11 +5,11 @@ import io
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tokwm_jax.analysis import arms, comparison, formats, metrics, runs, study_tables, tables
+from tokwm_jax.analysis import arms, comparison, formats, metrics, run_report, runs, study_tables, tables
 from tokwm_jax.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def report(
 
     cells = study_tables.everything(compared)
     # The headline comes last, so that it stays on a terminal.
-    text = tables.run_report(summaries[0]) if single else formats.as_text(cells[::-1])
+    text = run_report.as_text(summaries[0]) if single else formats.as_text(cells[::-1])
     print(text, flush=True)
     warnings = compared["warnings"]
     for warning in [] if single else warnings:
@@ -92,12 +92,3 @@ def _draw(out: Path, run: runs.Run | None, grouped: arms.Arms, compared: dict[st
         pictures[title] = buffer.getvalue()
         (out / f"{name}.png").write_bytes(pictures[title])
     return pictures
-
-
-def figures_table(title: str, games: Mapping[str, Mapping[str, Any]]) -> str:
-    names = next(iter(games.values()))
-    rows = [
-        [name, *("n/a" if game[name] is None else f"{game[name]:.4g}" for game in games.values())]
-        for name in names
-    ]
-    return tables.table(title, ["", *games], rows)

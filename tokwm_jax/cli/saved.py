@@ -39,9 +39,8 @@ class Saved(NamedTuple):
     def task(self, typed: str, task_id: bool = True) -> Task:
         """The game is `known` only to an agent that takes an id."""
         game, known = self.game(typed), task_id and "aware" in self.agent.modes
-        index = (
-            self.config.distinct_games.index(game.name) if task_id else 0
-        )  # it also picks the reward scale
+        # The index also picks the reward scale.
+        index = self.config.distinct_games.index(game.name) if task_id else 0
         return Task(np.array(index, np.int32), np.array(known), game.legal)
 
 

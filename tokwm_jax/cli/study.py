@@ -16,7 +16,6 @@ from tokwm_jax.cli.config import Config, resolve
 from tokwm_jax.cli.presets import PRESETS
 from tokwm_jax.core import files, imports, settings
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 
 KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
@@ -120,9 +119,6 @@ def load(
                 config = resolve(source, changes | {"seed": seed})
                 if config.hosts > 1:
                     raise InputError("a sweep gives each run one host")
-                for game in (*config.distinct_games, *config.pretraining_games):
-                    if game.startswith("gym:"):
-                        games.load(game)
                 if config.agent not in agents.NAMES:
                     agents.factory(config.agent)
                 place, shared = f"{name}/seed{config.seed}", None
@@ -143,6 +139,8 @@ def load(
 def _pretraining(source: str, root: Path, changes: Mapping[str, Any]) -> Job:
     """Named after the settings that it depends on, so that all who agree on those share it."""
     config = resolve(source, changes)
-    text = json.dumps(workdir.pretraining_settings(config), sort_keys=True)
+    # Only departures count, so a setting that a later version adds renames nothing.
+    own, defaults = (settings.flatten(workdir.pretraining_settings(x)) for x in (config, Config()))
+    text = json.dumps({key: value for key, value in own.items() if value != defaults[key]}, sort_keys=True)
     name = f"pretrain/{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     return Job(name, root / name, _command("pretrain", source, root / name, changes), config)

@@ -17,6 +17,7 @@ from tokwm_jax.cli import report, slurm, study
 from tokwm_jax.cli.study import Job
 from tokwm_jax.core import checkpoint, interrupt
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.envs import games
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,12 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     jobs = study.load(options.study, folder, overrides, options.arms, options.seeds)
     for job in jobs:
         checkpoint.check_path(job.folder)
+    if not options.status:
+        games.check(
+            name
+            for job in jobs
+            for name in (job.config.pretraining_games if job.pretrains else job.config.distinct_games)
+        )
     if options.status:
         _show(jobs, folder, options.json)
     elif options.slurm:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.cli import agents, plan, report, workdir
 from tokwm_jax.cli.config import Config, resolve
@@ -95,12 +96,11 @@ def _check_folders(
     if given and config.agent != "tokwm":
         raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
     checkpoint.check_path(folder)
+    workdir.refuse_study(folder)
     if online:
         workdir.check(folder, dataclasses.asdict(config))
     # The user's own games and agent are tried now, so that a faulty one claims no folder.
-    for name in config.distinct_games * online + config.pretraining_games * own:
-        if name.startswith("gym:"):
-            games.load(name)
+    games.check(config.distinct_games * online + config.pretraining_games * own)
     if online and config.agent not in agents.NAMES:
         agents.build(config, [games.load(name) for name in config.distinct_games])
     if own:
@@ -145,7 +145,7 @@ def pretrain(config: Config, folder: Path) -> None:
     files.write_json(folder / "validation.json", {"games": validation})
     log.info(
         "%s\nReconstructions: %s",
-        report.figures_table("Validation on held-out episodes", validation),
+        tables.figures_table("Validation on held-out episodes", validation),
         picture,
     )
 

@@ -17,11 +17,8 @@ from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices, files, settings
 from tokwm_jax.core.errors import InputError
 
-MAY_CHANGE = (
-    "platform",
-    "attention",
-    "save_seconds",
-)  # on a resume: they change where and how, not what is computed
+# On a resume. They change where and how, not what is computed.
+MAY_CHANGE = ("platform", "attention", "save_seconds")
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "envpool", "ale-py")
 _OUTPUTS = ("evaluations.jsonl", "metrics.jsonl", "run.json", "checkpoints", "data", "pretrained")
 
@@ -57,7 +54,7 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
 def check(folder: Path, config: Mapping[str, Any]) -> None:
     """Refuses a folder that holds anything but this very run."""
     if (folder / "config.json").exists():
-        different = settings.differences(files.read_json(folder / "config.json"), config)
+        different = settings.differences(files.read_json(folder / "config.json"), config, Config())
         changed = [phrase for key, phrase in different.items() if key not in MAY_CHANGE]
         if changed:
             listed = "; ".join(changed[:5]) + (f"; and {len(changed) - 5} more" if len(changed) > 5 else "")
@@ -68,8 +65,11 @@ def check(folder: Path, config: Mapping[str, Any]) -> None:
         raise InputError(
             f"{folder} has {strays[0]} but no config.json, so it is not this run; use another --workdir"
         )
-    elif runs := sorted(folder.glob("*/seed*/config.json")):
-        raise InputError(f"{folder} holds a study, with runs such as {runs[0].parent}; use another --workdir")
+
+
+def refuse_study(folder: Path) -> None:
+    if jobs := sorted([*folder.glob("*/seed*/config.json"), *folder.glob("pretrain/*/pretrain/config.json")]):
+        raise InputError(f"{folder} holds a study, such as {jobs[0].parent}; use another --workdir")
 
 
 def claim(folder: Path, config: Mapping[str, Any]) -> None:

@@ -77,9 +77,14 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, str]:
-    """Where two nested configurations disagree: dotted key to a phrase that says how."""
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any], defaults: Any = None) -> dict[str, str]:
+    """Where two nested configurations disagree: dotted key to a phrase that says how.
+
+    A setting that is newer than `stored` has its value in the dataclass `defaults`.
+    """
     there, here = flatten(stored), flatten(asked)
+    if defaults:
+        there = {key: x for key, x in flatten(dataclasses.asdict(defaults)).items() if key in here} | there
     return {
         key: f"{key} is {there.get(key)!r} there and {here.get(key)!r} here"
         for key in here | there

@@ -11,7 +11,7 @@ from jax import Array
 from tokwm_jax.core import replay, reward_scale, rl
 from tokwm_jax.core.types import Tree
 from tokwm_jax.diagnostics import pictures
-from tokwm_jax.method import imagination, losses
+from tokwm_jax.method import imagination
 from tokwm_jax.method.agent import Params
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.model_learning import Windows, assemble
@@ -56,7 +56,7 @@ class Dreamer:
         start, after = self._around(game, time, imagine.horizon)
         noise = rng.random((STARTS, imagine.horizon, 1 + after.tokens.shape[-1]), np.float32)
         dream = self._imagine(self.model, self.params.policy, start, np.tile(legal, (STARTS, 1)), noise)
-        done = losses.done_probability(dream.done_logit, targets.focal_alpha, targets.focal_gamma)
+        done = targets.done_probability(dream.done_logit)
         weights = rl.step_weights(rl.soft_discounts(done, imagine.discount, imagine.stop_threshold)[0])
         scale = reward_scale.divisors(self.params.scale, targets.scale_floor)[game]
         real, whole = real_returns(after, imagine.discount)

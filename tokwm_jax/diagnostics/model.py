@@ -95,7 +95,7 @@ def validate(
         heads: Tree = (
             prediction.reward,
             target.reward,
-            learner.done_probability(prediction),
+            learner.targets.done_probability(prediction.done_logit),
             target.terminal,
         )
         return ~target.first, Scored(loss, loss, *tokens, *heads)

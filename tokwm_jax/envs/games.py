@@ -1,6 +1,7 @@
 """Games by name."""
 
 import functools
+from collections.abc import Iterable
 
 from tokwm_jax.core.errors import unknown
 from tokwm_jax.core.types import Game
@@ -29,3 +30,10 @@ def load(name: str) -> Game:
     if name.startswith("gym:"):
         return Game(name, gym.legal_actions(name[4:]), functools.partial(gym.GymPool, name[4:]))
     return Game(name, atari.legal_actions(name), functools.partial(atari.AtariPool, name))
+
+
+def check(names: Iterable[str]) -> None:
+    """Tries those that can fail although their name is right."""
+    for name in dict.fromkeys(names):
+        if name.startswith("gym:"):
+            load(name)

@@ -52,7 +52,7 @@ class MethodConfig(NetworksConfig):
     replay_capacity: int = chosen(100_000, "newest steps that replay keeps of each game", at_least=1)
     current_share: float = chosen(
         0.0,
-        "least share of each online batch for the game being played; 0 gives all equal shares",
+        "least share of online batches, on average, for the game being played; 0 gives all equal shares",
         at_least=0,
         below=1,
     )

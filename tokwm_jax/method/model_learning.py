@@ -36,6 +36,9 @@ class TargetsConfig:
     )
     scale_floor: float = chosen(0.01, "smallest reward scale", above=0)
 
+    def done_probability(self, logit: Array) -> Array:
+        return losses.done_probability(logit, self.focal_alpha, self.focal_gamma)
+
 
 @dataclasses.dataclass(frozen=True)
 class ModelLearningConfig:
@@ -125,11 +128,6 @@ class ModelLearner:
         divisor = reward_scale.divisors(scale, self.targets.scale_floor)[batch.game, None]
         return prediction, outcome._replace(reward=outcome.reward / divisor)
 
-    def done_probability(self, prediction: Prediction) -> Array:
-        return losses.done_probability(
-            prediction.done_logit, self.targets.focal_alpha, self.targets.focal_gamma
-        )
-
     def loss(self, prediction: Prediction, outcome: Tree) -> tuple[Array, Metrics]:
         """Eq. 9."""
         targets = self.targets
@@ -139,7 +137,7 @@ class ModelLearner:
             "done_loss": losses.done_loss(
                 prediction.done_logit, outcome.terminal, targets.focal_alpha, targets.focal_gamma
             ),
-            "done_rate_predicted": self.done_probability(prediction),
+            "done_rate_predicted": targets.done_probability(prediction.done_logit),
             "done_rate_real": outcome.terminal.astype(jnp.float32),
         }
         means = {name: devices.masked_mean(term, ~outcome.first) for name, term in terms.items()}

@@ -20,7 +20,7 @@ from tokwm_jax.method import imagination, losses, real_transitions
 from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import TargetsConfig, Windows, assemble, gather_windows
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.real_transitions import Played, RealConfig
+from tokwm_jax.method.real_transitions import RealBatch, RealConfig
 from tokwm_jax.nets.policy import Decision, temperature
 from tokwm_jax.nets.tokenizer import TOKENS
 
@@ -64,7 +64,7 @@ class PolicyLearningConfig:
 
 class PolicyBatch(NamedTuple):
     start: Windows  # the states to imagine from, with their real context
-    played: Played | None = None
+    played: RealBatch | None = None
 
 
 class PolicyState(NamedTuple):
@@ -108,10 +108,8 @@ def actor_critic_loss(
     }
     metrics = {name: devices.masked_mean(x, alive) for name, x in watched.items()}
     metrics |= {"actor_loss": actor, "critic_loss": critic, "entropy_loss": hinge, "alive": alive.mean()}
-    return (
-        config.actor_weight * actor + config.critic_weight * critic + config.entropy_weight * hinge,
-        metrics,
-    )
+    total = config.actor_weight * actor + config.critic_weight * critic + config.entropy_weight * hinge
+    return total, metrics
 
 
 class PolicyLearner:
@@ -183,7 +181,7 @@ class PolicyLearner:
         noise = devices.uniform(key, (len(legal), config.horizon, 1 + TOKENS))
         noise = noise.at[..., 1:].set(noise[:: config.siblings, :, 1:].repeat(config.siblings, 0))
         dream = imagination.imagine(self.networks, model, state.policy, start, legal, noise)
-        done = losses.done_probability(dream.done_logit, self.targets.focal_alpha, self.targets.focal_gamma)
+        done = self.targets.done_probability(dream.done_logit)
 
         def loss(policy: Tree) -> tuple[Array, tuple[Metrics, Array]]:
             decision = self.review(model, policy, start, dream, legal)

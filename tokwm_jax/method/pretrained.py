@@ -62,7 +62,7 @@ def load(folder: Path, config: MethodConfig) -> Pretrained:
         problem = "holds no finished pretraining" if folder.exists() else "does not exist"
         raise InputError(f"the pretrained folder {folder} {problem}")
     arrays, facts = checkpoint.read(path)
-    if different := settings.differences(facts["settings"], _binding(config)):
+    if different := settings.differences(facts["settings"], _binding(config), MethodConfig()):
         raise InputError(f"the pretrained model in {folder} does not fit: {'; '.join(different.values())}")
     weights = checkpoint.fill(shapes(config, len(facts["games"])), arrays)
     return Pretrained(weights, tuple(facts["games"]), facts["steps"])

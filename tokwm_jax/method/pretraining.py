@@ -129,11 +129,8 @@ class Pretrainer:
                     f"{checkpoints.folder} was trained on tokens from another tokenizer; "
                     "delete it to train it again"
                 )
-            state, done, logged = (
-                checkpoint.fill(state, stored.arrays),
-                stored.facts["done"],
-                stored.facts["log"],
-            )
+            state = checkpoint.fill(state, stored.arrays)
+            done, logged = stored.facts["done"], stored.facts["log"]
         state = devices.replicate(state)
         if done == updates:
             return devices.first_copy(state)

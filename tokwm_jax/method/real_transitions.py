@@ -31,19 +31,19 @@ class RealConfig:
     length: int = chosen(16, "transitions in each", at_least=1)
 
 
-class Played(NamedTuple):
+class RealBatch(NamedTuple):
     windows: Windows  # the policy's context, then `length + 1` rows
     log_prob: np.ndarray  # [B, length]
 
 
 def sample(
     networks: Networks, config: RealConfig, store: replay.Replay, games: np.ndarray, rng: np.random.Generator
-) -> Played | None:
+) -> RealBatch | None:
     if not config.batch:
         return None
     ends = replay.uniform_places(store, replay.balanced(games, hosts.share(config.batch), rng), rng)
     windows = gather_windows(networks, store, ends, networks.config.policy.window + config.length, rng)
-    return Played(windows, replay.log_probs(store, ends, config.length + 1)[:, :-1])
+    return RealBatch(windows, replay.log_probs(store, ends, config.length + 1)[:, :-1])
 
 
 def review(

@@ -9,7 +9,7 @@ from jax import Array
 
 from tokwm_jax.core import devices, reward_scale, rl
 from tokwm_jax.core.types import Task, Tree
-from tokwm_jax.method import imagination, losses
+from tokwm_jax.method import imagination
 from tokwm_jax.method.agent import Params, WorldModelAgent
 from tokwm_jax.method.imagination import History, World
 from tokwm_jax.method.model_learning import assemble
@@ -84,5 +84,5 @@ class Simulator:
         decision, memory = networks.decide(policy, *world.history.present, film, legal, memory)
         action = jnp.where(given < 0, rl.sample(decision.log_probs[:, 0], noise[:, 0]), given)
         world, dream = imagination.advance(networks, model, world, film, action, noise[:, 1:])
-        done = losses.done_probability(dream.done_logit, targets.focal_alpha, targets.focal_gamma)
+        done = targets.done_probability(dream.done_logit)
         return Moment(world, memory, legal), jnp.concatenate([action, dream.reward, done, decision.value[0]])

@@ -29,7 +29,7 @@ def collect_random(
     dataset.write(folder, game.name, play())
 
 
-class Player:
+class Collector:
     """An agent in a pool of training environments.
 
     An emulator cannot be saved, but its seed and its actions rebuild it. So `actions` is kept, and a

@@ -22,6 +22,10 @@ class EnvConfig:
     def options(self, count: int, seed: int) -> EnvOptions:
         return EnvOptions(count, seed, self.sticky, self.max_steps, self.life_loss_ends_episode)
 
+    def whole_games(self, count: int, seed: int, max_steps: int | None = None) -> EnvOptions:
+        """For scoring and watching, where a lost life ends nothing."""
+        return EnvOptions(count, seed, self.sticky, max_steps or self.max_steps, False)
+
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationConfig:
@@ -34,6 +38,10 @@ class EvaluationConfig:
     )
     max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=10**9)
     controls: bool = chosen(True, "also score random play, the best held action, and the agent blindfolded")
+
+    @property
+    def most_episodes(self) -> int:
+        return max(self.episodes, self.just_trained_episodes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,8 +16,8 @@ from tokwm_jax.core import checkpoint, devices, files, hosts, interrupt, scores,
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.logs import Journal, MetricsLog
 from tokwm_jax.core.progress import Progress
-from tokwm_jax.core.types import Agent, AgentState, Env, EnvOptions, Game, Task, Tree
-from tokwm_jax.protocol.collect import Player
+from tokwm_jax.core.types import Agent, AgentState, Env, Game, Task, Tree
+from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.protocol.evaluate import FOR_BLINDFOLD, Played, play_episodes, play_held
 
@@ -61,7 +61,7 @@ class Driver:
         self.config, self.games, self.agent, self.control, self.folder = config, games, agent, control, folder
         self.checkpoints = checkpoint.Checkpoints(folder / "checkpoints" / "latest")
         self.position = Position(unscored=self._evaluations(first=True))
-        self.player: Player | None = None
+        self.collector: Collector | None = None
         self.envs = hosts.share(config.env.count)
         state = agent.init(streams.key(config.seed, "agent"))
         _check_state(state)
@@ -72,7 +72,7 @@ class Driver:
             state = checkpoint.fill({"agent": state}, stored.arrays)["agent"]
             if "actions" in stored.arrays:
                 carry = checkpoint.fill({"carry": agent.initial_carry(self.envs)}, stored.arrays)["carry"]
-                self.player = self._new_player(carry, stored.arrays["actions"])
+                self.collector = self._new_collector(carry, stored.arrays["actions"])
         self.state = AgentState(
             devices.replicate(state.params), devices.replicate(state.training), state.host
         )
@@ -122,23 +122,23 @@ class Driver:
         index = self.config.distinct_games.index(name) if known else 0
         return Task(np.array(index, np.int32), np.array(known), self.games[name].legal)
 
-    def _new_player(self, carry: Tree, actions: Tree = ()) -> Player:
+    def _new_collector(self, carry: Tree, actions: Tree = ()) -> Collector:
         config, step = self.config, self.position.pool_step
         options = config.env.options(self.envs, streams.env_seed(config.seed, hosts.own("training"), step))
-        return Player(self.games[config.game_at(step)], options, carry, actions)
+        return Collector(self.games[config.game_at(step)], options, carry, actions)
 
     def _train(self, name: str) -> None:
         """One rollout, and the agent's updates on it."""
         config, position = self.config, self.position
         before, count, task = position.step, config.env.count, self._task(name, known=True)
-        if self.player is None:
+        if self.collector is None:
             position.pool_step = before
-            self.player = self._new_player(self.agent.initial_carry(self.envs))
+            self.collector = self._new_collector(self.agent.initial_carry(self.envs))
 
         taken = before % config.steps_per_game
         length = min(config.env.unroll, (config.steps_per_game - taken) // count)
         rng = streams.generator(config.seed, hosts.own("acting"), before)
-        rollout, returns = self.player.unroll(
+        rollout, returns = self.collector.unroll(
             self.agent, devices.first_copy(self.state.params), task, length, rng
         )
         key = streams.key(config.seed, "learning", before)
@@ -152,7 +152,7 @@ class Driver:
         if boundary or _crossed(before, after, config.log_every):
             self.metrics.write(after, game=name)
         if boundary or _crossed(taken, taken + length * count, config.env.renew_every):
-            self.player = None
+            self.collector = None
         if boundary or _crossed(before, after, config.evaluation.every):
             position.unscored = self._evaluations()
         if boundary:
@@ -168,9 +168,10 @@ class Driver:
         tasks_done, taken = divmod(position.step, config.steps_per_game)
         just_trained = taken == 0 and tasks_done > 0 and name == config.game_at(position.step - 1)
         main_mode = mode == self.agent.modes[0]
-        blindfold = config.evaluation.controls and just_trained and main_mode
-        more = config.evaluation.just_trained_episodes * (just_trained and main_mode)
-        play = functools.partial(self._play, name, mode, max(config.evaluation.episodes, more))
+        closely = just_trained and main_mode  # the score that says whether the game was learned
+        blindfold = closely and config.evaluation.controls
+        episodes = config.evaluation.most_episodes if closely else config.evaluation.episodes
+        play = functools.partial(self._play, name, mode, episodes)
         results = {mode: play("evaluation", record=FOR_BLINDFOLD if blindfold else (0, 0))}
         if blindfold:
             results["blindfolded"] = play("blindfold", blindfold=results[mode].frames)
@@ -202,9 +203,7 @@ class Driver:
 
         def make(size: int) -> Env:
             seed = streams.env_seed(*place, next(pools))
-            return self.games[name].make(
-                EnvOptions(size, seed, config.env.sticky, config.evaluation.max_steps, False)
-            )
+            return self.games[name].make(config.env.whole_games(size, seed, config.evaluation.max_steps))
 
         if mode == "held":
             played = play_held(make, self.games[name].legal, hosts.share(episodes))
@@ -225,6 +224,6 @@ class Driver:
     def _save(self) -> None:
         self.position.evaluation_rows, self.position.metrics = self.evaluations.rows, self.metrics.state()
         tree: dict[str, Tree] = {"agent": self.state}
-        if self.player is not None:
-            tree |= {"carry": self.player.carry, "actions": np.array(self.player.actions, np.int8)}
+        if self.collector is not None:
+            tree |= {"carry": self.collector.carry, "actions": np.array(self.collector.actions, np.int8)}
         self.checkpoints.save(tree, dataclasses.asdict(self.position))

@@ -72,11 +72,10 @@ class Session:
             "RGB", (2 * SIDE + 3 * MARGIN, top + SIDE + 2 * MARGIN + LINE * len(lines)), "#202020"
         )
         draw = ImageDraw.Draw(image)
+        dreamed = self.simulator.decode(self._dream.tokens[None])[0]
         panels = {
             f"Real: score {self.score:,g}": self.frame,
-            f"Dream: {self.age} steps on, score {self.dreamed_score:z,.1f}": self.simulator.decode(
-                self._dream.tokens[None]
-            )[0],
+            f"Dream: {self.age} steps on, score {self.dreamed_score:z,.1f}": dreamed,
         }
         for index, (title, frame) in enumerate(panels.items()):
             left = MARGIN + index * (SIDE + MARGIN)

@@ -1,0 +1,87 @@
+"""One run's figures in detail, as plain text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokwm_jax.analysis.runs import CONTROLS
+from tokwm_jax.analysis.tables import MODE_TITLES, number, points, printable, score, table
+from tokwm_jax.core import scores
+
+
+def _change_table(title: str, summary: Mapping[str, Any], matrix: Mapping[str, Any], later: bool) -> str:
+    """In the layout of Tables 5-12. A dash is no cell of this matrix; n/a is one that has no value."""
+    sequence, rows = summary["sequence"], []
+    applies = [
+        [trained != game and (task > sequence.index(game)) == later for task, trained in enumerate(sequence)]
+        for game in summary["games"]
+    ]
+
+    def shown(values: Sequence[float | None], flags: Sequence[bool]) -> list[str]:
+        return [number(value) if flag else "-" for value, flag in zip(values, flags, strict=True)]
+
+    for game, cells, row_mean, flags in zip(
+        summary["games"], matrix["cells"], matrix["row_means"], applies, strict=True
+    ):
+        rows.append([game, *shown([*cells, row_mean], [*flags, any(flags)])])
+    columns = [any(column) for column in zip(*applies, strict=True)]
+    rows.append(["Avg", *shown(matrix["column_means"], columns), number(matrix["mean"])])
+    return table(title, ["Game \\ trained", *sequence, "Avg"], rows)
+
+
+def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
+    figures, name, games = summary["modes"][mode], MODE_TITLES[mode], summary["games"]
+    header = ["Game \\ after", "start", *summary["sequence"] * summary["cycles"]]
+    raw = [[game, *map(points, row)] for game, row in zip(games, figures["returns"], strict=True)]
+    parts = [table(f"Mean return, {name}", header, raw)]
+    normalised = [
+        [game, *map(number, row)]
+        for game, row in zip(games, figures["normalised"], strict=True)
+        if scores.normalised(game, 0) is not None
+    ]
+    if normalised:
+        scales = {
+            "share of the best score" if row[0] in scores.PROBE_BEST else "0 is random, 1 is human"
+            for row in normalised
+        }
+        parts.append(table(f"Normalised score, {name} ({'; '.join(sorted(scales))})", header, normalised))
+    if len(games) > 1:
+        title = f"Isolated forgetting F, {name} (above 0 is forgetting)"
+        parts.append(_change_table(title, summary, figures["forgetting_matrix"], later=True))
+        title = f"Zero-shot transfer Z, {name} (above 0 is transfer)"
+        parts.append(_change_table(title, summary, figures["transfer_matrix"], later=False))
+    return parts
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    """The details first, so that the headline is what stays on a terminal."""
+    total = summary["steps_per_game"] * len(summary["sequence"]) * summary["cycles"]
+    head = [
+        f"Run {summary['folder']}: agent {summary['agent']}, seed {summary['seed']}, "
+        f"{summary['steps_per_game']:,} steps per game, {total:,} in all"
+    ]
+    if not summary["finished"]:
+        head.append(
+            f"UNFINISHED: evaluated up to step {summary['last_step']:,}. Means cover the cells that exist."
+        )
+    if pretrained := summary["pretrained"]:
+        head.append(
+            f"Pretrained on {pretrained['steps']:,} random steps of {', '.join(pretrained['games'])}."
+        )
+        if set(pretrained["games"]) & set(summary["games"]):
+            head.append("Transfer to a game seen in pretraining is not strictly zero-shot.")
+    parts = ["\n".join(map(printable, head)) + "\n"]
+    for mode in summary["modes"]:
+        parts += _mode_tables(summary, mode)
+
+    results = summary["scores"]
+    controls = [name for name in CONTROLS if any(game[name] for game in results.values())]
+    columns = [*controls, "just_trained", "final"]
+    rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
+    title = f"Scores, {MODE_TITLES[summary['scores_mode']]} (mean +/- standard error over episodes)"
+    parts.append(table(title, ["Game", *(column.replace("_", " ") for column in columns)], rows))
+    rows = [
+        [MODE_TITLES[mode], number(figures["forgetting"]), number(figures["transfer"])]
+        for mode, figures in summary["modes"].items()
+    ]
+    title = "Means (an agent that learns nothing also has F near 0: read them with the scores)"
+    return "\n".join([*parts, table(title, ["Mode", "F", "Z"], rows)])
