@@ -170,7 +170,7 @@ def test_hinge_and_gate():
 
 def test_eq10_to_14_together():
     """One rollout, absorbed at its second step. Its third step and the bootstrap must count for nothing."""
-    config = PolicyLearningConfig(discount=0.8, trace_decay=0.5, entropy_target=1.0)
+    config = PolicyLearningConfig(discount=0.8, trace_decay=0.5, entropy_target=1.0, actor_weight=0.3)
     log_probs = jnp.log(A([[[0.5, 0.5], [0.25, 0.75], [0.9, 0.1], [0.5, 0.5]]]))
     decision = policy.Decision(log_probs, A([[1.0, 2, 77, 88]]), jnp.log(A([[1.0, 4, 9, 9]])))
     dream = A([[0, 1, 1]]), A([[1.0, 5, 99]]), A([[0.5, 0.95, 0]]), jnp.ones((1, 2), bool)
@@ -188,7 +188,7 @@ def test_eq10_to_14_together():
         [actor, critic, hinge],
         rtol=1e-5,
     )
-    assert_allclose(total, actor + critic + 0.02 * hinge, rtol=1e-5)
+    assert_allclose(total, 0.3 * actor + critic + 0.02 * hinge, rtol=1e-5)
     # Targets, advantages and the gate carry no gradient: only Eq. 14's own terms reach the critic.
     gradient = jax.grad(lambda decision: loss(decision)[0])(decision)
     assert_allclose(gradient.value, [[-1.4 / 3, -0.4 * 3 / 4 / 3, 0, 0]], rtol=1e-5)
