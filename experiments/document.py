@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import benchmark_tables, goals
-from tokwm_jax.analysis import aggregate, arms, comparison, metrics, runs, study_tables
+from tokwm_jax.analysis import aggregate, arms, comparison, metrics, runs, study_tables, tables
 from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import scores, settings
@@ -86,7 +86,9 @@ def diagnosis_table(study: str) -> str:
     }
     names = ["position_x_r2", "token_accuracy", "token_accuracy_of_copying", "perplexity"]
     names += ["perplexity_wrong_actions", "reward_skill", "done_skill", "return_imagined", "return_real"]
-    rows = [[f"`{name}`", *(f"{columns[key][name]:z.3f}" for key in sorted(columns))] for name in names]
+    rows = [
+        [f"`{name}`", *(tables.number(columns[key][name], 3) for key in sorted(columns))] for name in names
+    ]
     return markdown(["Figure", *sorted(columns)], rows)
 
 
@@ -182,11 +184,13 @@ TABLES: dict[str, Callable[[], str]] = {
     "atari goals": lambda: markdown(["Goal", "Found", "Met"], goals.rows(_summaries("atari"))),
     "atari scores": lambda: scores_table("atari", 0),
     "atari changes": lambda: changes_table("atari"),
+    "atari diagnosis": lambda: diagnosis_table("atari"),
     "quick scores": lambda: scores_table("quick", 0),
     "quick diagnosis": lambda: diagnosis_table("quick"),
     "tuning": tuning_table,
     "minigrid scores": lambda: scores_table("minigrid", 2),
     "unseen scores": lambda: scores_table("unseen", 2),
+    "unseen changes": lambda: changes_table("unseen"),
     "probe study": lambda: study_table("probe"),
     "soak": soak_table,
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),

@@ -40,11 +40,11 @@ def run(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             result[player] = _examine(loaded, player, options.steps // ENVS, Path(scratch), out)
     files.write_json(out / "diagnostics.json", result)
-    tables = (
+    text = "\n".join(
         tables.figures_table(f"{title}, at step {loaded.step:,}", result[key])
         for key, title in TITLES.items()
     )
-    print(json.dumps(result, indent=2) if options.json else "\n".join(tables))
+    print(json.dumps(result, indent=2) if options.json else text)
     log.info("Pictures and figures: %s", out)
 
 
