@@ -105,7 +105,7 @@ def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, t
         ("SIGKILL", "core.files:remove_folder", 3),  # saving
         (
             "SIGKILL",
-            "protocol.driver:Driver._new_player",
+            "protocol.driver:Driver._new_collector",
             3,
         ),  # switching games: after the restore and a renewal
     ]

@@ -64,13 +64,20 @@ def updates():
     )
 
 
+def assert_agree(found, expected, name):
+    """A loss can be a mean of terms near 1 that all but cancel, and then keeps their rounding."""
+    assert_allclose(
+        found, expected, atol=1e-4 * np.abs(expected).max() + 1e-7 * ("loss" in name), err_msg=name
+    )
+
+
 @pytest.mark.slow
 def test_four_devices_give_the_update_of_one(tmp_path):
     result = python("-m", "tests.test_devices", tmp_path / "four.npz", JAX_NUM_CPU_DEVICES="4")
     assert result.returncode == 0 and result.stdout.strip() == "4", result.stderr
     four = np.load(tmp_path / "four.npz")
     for name, expected in updates().items():
-        assert_allclose(four[name], expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
+        assert_agree(four[name], expected, name)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from tests.helpers import python
-from tests.test_devices import updates
+from tests.test_devices import assert_agree, updates
 from tokwm_jax.cli.main import main
 from tokwm_jax.core import checkpoint
 
@@ -107,7 +106,7 @@ def test_two_hosts_give_the_update_of_one(tmp_path):
     for name, expected in updates().items():
         for host in (0, 1):
             found = np.load(tmp_path / f"{host}.npz")[name]
-            assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
+            assert_agree(found, expected, name)
 
 
 @pytest.mark.parametrize(
