@@ -31,15 +31,15 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     jobs = study.load(options.study, folder, overrides, options.arms, options.seeds)
     for job in jobs:
         checkpoint.check_path(job.folder)
-    if not options.status:
-        games.check(
-            name
-            for job in jobs
-            for name in (job.config.pretraining_games if job.pretrains else job.config.distinct_games)
-        )
     if options.status:
         _show(jobs, folder, options.json)
-    elif options.slurm:
+        return
+    games.check(
+        name
+        for job in jobs
+        for name in (job.config.pretraining_games if job.pretrains else job.config.distinct_games)
+    )
+    if options.slurm:
         slurm.submit([job for job in jobs if not job.finished], folder, options.sbatch, options.dry_run)
         _show(jobs, folder, options.json)
     elif options.dry_run:
