@@ -4,7 +4,8 @@ from typing import Any
 
 from experiments.arms import table_4
 
+LONGER = {"steps_per_game": 30_000, "evaluation.every": 6000}  # IMPALA needs it in order to learn
+
 
 def get_study() -> dict[str, Any]:
-    longer = {"steps_per_game": 30_000, "evaluation.every": 6000}  # IMPALA needs it in order to learn
-    return {"config": "probe", "seeds": [0, 1, 2], "arms": table_4(longer)}
+    return {"config": "probe", "seeds": [0, 1, 2], "arms": table_4(LONGER)}
