@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokwm_jax.analysis.runs import Run
+from tokwm_jax.analysis.runs import RunLogs
 from tokwm_jax.core import settings
 
-Arms = dict[str, list[Run]]
+Arms = dict[str, list[RunLogs]]
 
 # What must agree for scores to be comparable, and what may differ between the seeds of one arm.
 PROTOCOL = (
@@ -32,13 +32,13 @@ def find(folder: Path) -> list[Path]:
     return sorted(path for path in found if not found & set(path.parents))  # not a run's other hosts
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def _settings(run: RunLogs) -> dict[str, Any]:
     return {key: value for key, value in settings.flatten(run.config).items() if key not in INCIDENTAL}
 
 
-def group(runs: Sequence[Run]) -> Arms:
+def group(runs: Sequence[RunLogs]) -> Arms:
     """ARM/seedN belongs to ARM. Other runs with equal settings form an arm, named after the first."""
-    groups: dict[Any, tuple[Path, list[Run]]] = {}
+    groups: dict[Any, tuple[Path, list[RunLogs]]] = {}
     for run in runs:
         folder = run.folder.resolve()
         seeded = re.fullmatch(r"seed\d+", folder.name)

@@ -9,7 +9,7 @@ import numpy as np
 from tokwm_jax.analysis import metrics
 from tokwm_jax.analysis.aggregate import interquartile, over_seeds
 from tokwm_jax.analysis.arms import Arms, warnings
-from tokwm_jax.analysis.runs import CONTROLS, MODES, Run
+from tokwm_jax.analysis.runs import CONTROLS, MODES, RunLogs
 from tokwm_jax.core import scores
 
 CORA_WINDOW = 20
@@ -29,13 +29,13 @@ QUOTED = {
 }
 
 
-def quoted(name: str, run: Run, mode: str) -> tuple[str, str] | None:
+def quoted(name: str, run: RunLogs, mode: str) -> tuple[str, str] | None:
     """Only for an arm that bears the name of a row, so that a variant is not taken for the method."""
     name = name.rpartition("/")[2]
     return QUOTED.get((name, mode)) if run.config.get("agent") == name.replace("no_lora", "tokwm") else None
 
 
-def smoothed(run: Run) -> Run:
+def smoothed(run: RunLogs) -> RunLogs:
     """CORA's returns: each is the mean of its game's and mode's last 20 evaluations."""
     rows = []
     for row in run.evaluations:
@@ -46,7 +46,9 @@ def smoothed(run: Run) -> Run:
     return run._replace(evaluations=rows)
 
 
-def _figures(run: Run, summary: dict[str, Any], mode: str, peers: Sequence[Run], scale: Ranges) -> Any:
+def _figures(
+    run: RunLogs, summary: dict[str, Any], mode: str, peers: Sequence[RunLogs], scale: Ranges
+) -> Any:
     """One finished run's. `scale` is for the games that have no reference scores."""
     found, games = summary["modes"][mode], summary["games"]
     raw: dict[str, dict[str, float | None]] = {"just_trained": {}, "final": {}}
@@ -73,7 +75,7 @@ def _figures(run: Run, summary: dict[str, Any], mode: str, peers: Sequence[Run],
     }
 
 
-def _mode(runs: Sequence[Run], mode: str, scale: Ranges, pooled: bool) -> dict[str, Any]:
+def _mode(runs: Sequence[RunLogs], mode: str, scale: Ranges, pooled: bool) -> dict[str, Any]:
     peers = [runs if pooled else [run] for run in runs]
     summaries = list(map(metrics.summarise, runs, peers))
     figures = [
@@ -102,7 +104,7 @@ def compare(arms: Arms, cora: bool = False) -> dict[str, Any]:
     scale = {game: (min(means, default=0), max(means, default=0)) for game, means in seen.items()}
     results, notes = {}, list(warnings(arms))
     for name, runs in arms.items():
-        counted: list[Run] = []
+        counted: list[RunLogs] = []
         summaries: list[dict[str, Any]] = []
         for run in runs:
             summary = metrics.summarise(run)

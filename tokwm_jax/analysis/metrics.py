@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokwm_jax.analysis.runs import MODES, Evaluation, Run
+from tokwm_jax.analysis.runs import MODES, Evaluation, RunLogs
 from tokwm_jax.core import scores
 from tokwm_jax.core.errors import InputError
 
@@ -83,7 +83,7 @@ def forgetting_and_transfer(returns: ArrayLike, peaks: ArrayLike | None = None) 
     )
 
 
-def _at_boundaries(run: Run, game: str, mode: str) -> list[Evaluation | None]:
+def _at_boundaries(run: RunLogs, game: str, mode: str) -> list[Evaluation | None]:
     rows = {row.tasks_done: row for row in run.select(game, mode) if row.boundary}
     return [rows.get(done) for done in range(run.tasks + 1)]
 
@@ -92,12 +92,12 @@ def _score(row: Evaluation | None) -> dict[str, Any] | None:
     return row and {"mean": row.mean, "standard_error": row.error, "episodes": len(row.returns)}
 
 
-def peak(runs: Sequence[Run], game: str, mode: str) -> float:
+def peak(runs: Sequence[RunLogs], game: str, mode: str) -> float:
     """The normaliser of F and Z: the largest absolute mean return."""
     return max((abs(row.mean) for run in runs for row in run.select(game, mode)), default=0.0)
 
 
-def _summarise_mode(run: Run, games: list[str], mode: str, peers: Sequence[Run]) -> dict[str, Any]:
+def _summarise_mode(run: RunLogs, games: list[str], mode: str, peers: Sequence[RunLogs]) -> dict[str, Any]:
     returns = [[row.mean if row else None for row in _at_boundaries(run, game, mode)] for game in games]
     peaks = [peak(peers, game, mode) for game in games]
     forgetting, transfer = map(margins, changes(returns, peaks, run.games))
@@ -114,7 +114,7 @@ def _summarise_mode(run: Run, games: list[str], mode: str, peers: Sequence[Run])
     }
 
 
-def summarise(run: Run, peers: Sequence[Run] = ()) -> dict[str, Any]:
+def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
     """All of a run's figures, as `report --json` prints them. `peers` give the normalisers in its place."""
     games = list(dict.fromkeys(run.games))
     modes = [mode for mode in MODES if any(row.mode == mode for row in run.evaluations)]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tokwm_jax.analysis.runs import Run
+from tokwm_jax.analysis.runs import RunLogs
 from tokwm_jax.analysis.tables import MODE_TITLES, printable
 
 COLOURS = {"aware": "#0072B2", "agnostic": "#E69F00"}
@@ -29,13 +29,13 @@ def panels(games: Sequence[str], legend_rows: int = 1) -> tuple[Figure, list[Axe
     return figure, figure.axes
 
 
-def shade_training(axes: Axes, run: Run, game: str, width: float) -> None:
+def shade_training(axes: Axes, run: RunLogs, game: str, width: float) -> None:
     for task in range(run.tasks):
         if run.games[task % len(run.games)] == game:
             axes.axvspan(task * width, (task + 1) * width, color="0.92", linewidth=0, label="being trained")
 
 
-def learning_curves(run: Run) -> Figure:
+def learning_curves(run: RunLogs) -> Figure:
     games = list(dict.fromkeys(run.games))
     figure, all_axes = panels(games)
     legend: dict[str, Artist] = {}
@@ -47,7 +47,7 @@ def learning_curves(run: Run) -> Figure:
     return figure
 
 
-def _draw_game(axes: Axes, run: Run, game: str) -> None:
+def _draw_game(axes: Axes, run: RunLogs, game: str) -> None:
     steps = run.config["steps_per_game"]
     shade_training(axes, run, game, steps)
     for mode, colour in COLOURS.items():

@@ -36,7 +36,7 @@ class Evaluation(NamedTuple):
         )
 
 
-class Run(NamedTuple):
+class RunLogs(NamedTuple):
     folder: Path
     config: dict[str, Any]
     evaluations: list[Evaluation]  # by step
@@ -55,7 +55,7 @@ class Run(NamedTuple):
         return [row for row in self.evaluations if row.game == game and row.mode == mode]
 
 
-def read(folder: Path) -> Run:
+def read(folder: Path) -> RunLogs:
     if not (folder / "config.json").is_file():
         problem = "has no config.json, and no run below it" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}")
@@ -70,7 +70,9 @@ def read(folder: Path) -> Run:
         if not _is_count(value) or value == 0:
             raise InputError(f"{folder / 'config.json'}: {key} must be a whole number above 0")
         config[key] = int(value)
-    return Run(folder, config, _read_evaluations(folder / "evaluations.jsonl", games), _pretrained(folder))
+    return RunLogs(
+        folder, config, _read_evaluations(folder / "evaluations.jsonl", games), _pretrained(folder)
+    )
 
 
 def _pretrained(folder: Path) -> dict[str, Any] | None:

@@ -12,13 +12,13 @@ from matplotlib.lines import Line2D
 from tokwm_jax.analysis import plots, study_tables
 from tokwm_jax.analysis.aggregate import over_seeds
 from tokwm_jax.analysis.arms import Arms
-from tokwm_jax.analysis.runs import MODES, Run
+from tokwm_jax.analysis.runs import MODES, RunLogs
 from tokwm_jax.analysis.tables import number, printable
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#882255", "#999933", "#555555")
 
 
-def _curve(runs: list[Run], game: str) -> np.ndarray:
+def _curve(runs: list[RunLogs], game: str) -> np.ndarray:
     """Step, mean and standard error over the seeds that have reached it, in the arm's first mode."""
     mode = next((mode for mode in MODES if any(run.select(game, mode) for run in runs)), MODES[0])
     scores: dict[int, list[float]] = {}

@@ -61,7 +61,7 @@ def report(
     log.info("Report: %s, with its tables and figures beside it", out / "report.html")
 
 
-def _read(folders: Sequence[Path]) -> tuple[list[runs.Run], list[str]]:
+def _read(folders: Sequence[Path]) -> tuple[list[runs.RunLogs], list[str]]:
     """The runs that have evaluations, and a warning for each folder that has none."""
     found = {path.resolve(): path for folder in folders for path in arms.find(folder) or [folder]}.values()
     journals = {path: path / "evaluations.jsonl" for path in found if path.is_dir()}
@@ -71,7 +71,9 @@ def _read(folders: Sequence[Path]) -> tuple[list[runs.Run], list[str]]:
     return list(map(runs.read, kept)), [f"{path} has no evaluation yet, and is left out" for path in empty]
 
 
-def _draw(out: Path, run: runs.Run | None, grouped: arms.Arms, compared: dict[str, Any]) -> dict[str, bytes]:
+def _draw(
+    out: Path, run: runs.RunLogs | None, grouped: arms.Arms, compared: dict[str, Any]
+) -> dict[str, bytes]:
     """Saves each figure as PNG and PDF, and gives the PNGs by title."""
     from tokwm_jax.analysis import plots, study_plots  # Matplotlib is slow to import
 
