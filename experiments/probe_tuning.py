@@ -4,17 +4,17 @@ from typing import Any
 
 from experiments.probe import LONGER
 
-TRIED = {
-    "clear": ("clear.policy_weight", [1.0]),
-    "ewc": ("ewc.weight", [1e4, 1e2]),
-    "online_ewc": ("ewc.online_weight", [175.0, 17_500.0]),
-    "progress_compress": ("ewc.compress_weight", [3e5]),
+TRIED: dict[str, tuple[str, list[float]]] = {
+    "clear": ("clear.policy_weight", [0.2, 1]),
+    "ewc": ("ewc.weight", [10_000, 1_000_000]),
+    "online_ewc": ("ewc.online_weight", [175, 17_500]),
+    "progress_compress": ("ewc.compress_weight", [300_000]),
 }
 
 
 def get_study() -> dict[str, Any]:
     arms = {
-        f"{agent}_{value:g}": {"agent": agent, key: value}
+        f"{agent}_{value}": {"agent": agent, key: value}
         for agent, (key, values) in TRIED.items()
         for value in values
     }
