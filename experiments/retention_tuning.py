@@ -1,14 +1,15 @@
-"""The baselines' retention weights on the probe games: `tokwm sweep experiments/probe_tuning.py --jobs 2`."""
+"""The baselines' retention weights on the probe games: `tokwm sweep experiments/retention_tuning.py`."""
 
 from typing import Any
 
 from experiments.probe import LONGER
 
+# CORA's value comes first.
 TRIED: dict[str, tuple[str, list[float]]] = {
-    "clear": ("clear.policy_weight", [0.2, 1]),
-    "ewc": ("ewc.weight", [10_000, 1_000_000]),
-    "online_ewc": ("ewc.online_weight", [175, 17_500]),
-    "progress_compress": ("ewc.compress_weight", [300_000]),
+    "clear": ("clear.policy_weight", [0.01, 0.2, 0.5, 1]),
+    "ewc": ("ewc.weight", [10_000, 1_000_000, 100_000_000]),
+    "online_ewc": ("ewc.online_weight", [175, 17_500, 1_750_000]),
+    "progress_compress": ("ewc.compress_weight", [3000, 300_000]),
 }
 
 
