@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments import benchmark_tables, goals
+from experiments import benchmark_tables, goals, trial_tables
 from tokwm_jax.analysis import aggregate, arms, comparison, metrics, runs, study_tables, tables
 from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.cli.config import resolve
@@ -145,23 +145,6 @@ def study_table(study: str) -> str:
     return "\n".join(parts)
 
 
-def tuning_table() -> str:
-    folder, rows = RESULTS / "atari_tuning", []
-    for name, description in json.loads((folder / "trials.json").read_text()).items():
-        run, cells = runs.read(folder / name), []
-        for game in dict.fromkeys(run.games):
-            own = [row for row in run.select(game, "aware") if row.tasks_done]
-            if trained := [row for row in own if run.games[row.tasks_done - 1] == game]:
-                row, blind = trained[-1], run.select(game, "blindfolded")
-                steps = run.games[: row.tasks_done].count(game) * run.config["steps_per_game"]
-                cell = f"{game} after {steps // 1000}k: {row.mean:,.0f} ± {row.error:,.0f}"
-                cell += f" ({blind[-1].mean:,.0f})" if blind else ""
-                cells.append(cell + f", at the end {own[-1].mean:,.0f}" * (own[-1] != row))
-        scored = "{episodes} x {max_steps:,}".format_map(run.config["evaluation"])
-        rows.append([f"`{name}`", description, scored, "<br>".join(cells)])
-    return markdown(["Trial", "Settings", "Episodes x step limit", "Score (blindfolded)"], rows)
-
-
 def soak_table() -> str:
     readings = [json.loads(line) for line in (RESULTS / "soak.jsonl").read_text().splitlines()]
     keys = ("step", "memory_mb", "open_files", "threads", "compilations")
@@ -187,7 +170,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "atari diagnosis": lambda: diagnosis_table("atari"),
     "quick scores": lambda: scores_table("quick", 0),
     "quick diagnosis": lambda: diagnosis_table("quick"),
-    "tuning": tuning_table,
+    "prototypes": lambda: markdown(*trial_tables.prototypes()),
+    "departures": lambda: markdown(*trial_tables.learned("departures")),
+    "impala tuning": lambda: markdown(*trial_tables.learned("impala_tuning")),
+    "retention tuning": lambda: markdown(*trial_tables.retained("retention_tuning")),
     "minigrid scores": lambda: scores_table("minigrid", 2),
     "unseen scores": lambda: scores_table("unseen", 2),
     "unseen changes": lambda: changes_table("unseen"),
