@@ -107,6 +107,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "impala.rate": 4e-4,
         "impala.discount": 0.8,
         "impala.entropy_weight": 0.1,
+        "ewc.weight": 1e6,
+        "ewc.online_weight": 1.75e10,
+        "ewc.compress_weight": 3e9,
+        "clear.policy_weight": 1.0,
     },
     "quick": _SMALL
     | {
