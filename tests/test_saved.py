@@ -3,11 +3,13 @@
 The run has sprite tokens, mixes three kinds of game, and was pretrained on more games than it played.
 """
 
+import gc
 import json
 import re
 import shutil
 import subprocess
 
+import gymnasium
 import imageio_ffmpeg
 import jax
 import numpy as np
@@ -196,6 +198,21 @@ def test_the_keys_drive_the_session(folder, monkeypatch):
     window.show(session, 1000, None)
     assert seen == [(4, False, 0), (0, True, 0), (0, True, 1), (1, True, 1), (None, True, 1)]
     assert session.age == 3
+
+
+def test_a_change_of_game_closes_no_environment(folder, monkeypatch):
+    """Closing one that draws with pygame would close the viewer's window too."""
+    loaded, closed = saved.load(folder), []
+    chosen = [(loaded.game(name), loaded.task(name)) for name in (OWN, "probe:catch")]
+    gc.collect()
+    monkeypatch.setattr(gymnasium.Env, "close", lambda env: closed.append(type(env)))
+    session = Session(Simulator(loaded.agent, loaded.params), chosen, EnvOptions(1, 0, 0, 99, False), 9)
+    session.choose(1)
+    gc.collect()
+    assert not closed
+    del session
+    gc.collect()
+    assert closed
 
 
 @pytest.mark.parametrize(
