@@ -178,6 +178,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "unseen scores": lambda: scores_table("unseen", 2),
     "unseen changes": lambda: changes_table("unseen"),
     "probe study": lambda: study_table("probe"),
+    "atari study": lambda: study_table("atari"),
     "soak": soak_table,
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
     "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
