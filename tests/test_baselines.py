@@ -5,11 +5,12 @@ import functools
 import jax
 import numpy as np
 import pytest
+from einops import rearrange
 
 from tests.helpers import COUNTING, KEY, on_one_device, same, tiny
 from tokwm_jax.baselines import clear, ewc, impala, unrolls
 from tokwm_jax.baselines.config import ClearConfig, ImpalaConfig
-from tokwm_jax.baselines.network import Output, patches
+from tokwm_jax.baselines.network import Network, Output, View
 from tokwm_jax.baselines.unrolls import LEAD
 from tokwm_jax.cli import agents
 from tokwm_jax.core import devices
@@ -82,12 +83,18 @@ def test_each_penalty_has_its_weight_after_the_warm_up(name, weight):
         )
 
 
-@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
-def test_a_dense_layer_on_patches_is_a_convolution(size, stride):
-    x = np.random.default_rng(0).normal(size=(1, 12, 12, 2)).astype(np.float32)
-    corners = range(0, 12 - size + 1, stride)
-    expected = [[np.sort(x[0, i : i + size, j : j + size].ravel()) for j in corners] for i in corners]
-    np.testing.assert_array_equal(np.sort(patches(x, size, stride)[0]), expected)
+def test_the_convolutions_are_8_by_4_then_4_by_2_then_3_by_1():
+    frames = np.random.default_rng(0).integers(0, 256, (1, 84, 84, 4), np.uint8)
+    view, network = View(frames, np.zeros(1), np.zeros(1, int), COUNTING.legal[None]), Network(2, 4)
+    (_, found), variables = jax.jit(network.init_with_output)(KEY, view)
+    x = frames[0] / 255
+    for index, (size, stride) in enumerate([(8, 4), (4, 2), (3, 1)]):
+        kernel = np.asarray(variables["params"][f"layer{index}"]["kernel"])
+        kernel = rearrange(kernel, "h w (i j c) o -> c (h i) (w j) o", i=stride, j=stride)
+        windows = np.lib.stride_tricks.sliding_window_view(x, (size, size), (0, 1))[::stride, ::stride]
+        x = np.maximum(np.tensordot(windows, kernel, 3), 0)
+        assert x.any()
+        np.testing.assert_allclose(found[index][0], x, atol=1e-5)
 
 
 def test_a_reservoir_keeps_every_unroll_equally_often():
