@@ -51,7 +51,7 @@ def test_the_shipped_studies_are_valid(name, tmp_path):
     assert sum(job.pretrains for job in jobs) == 1 and len({job.config for job in jobs[1:]}) >= 9
 
 
-@pytest.mark.parametrize("name", ["departures", "impala_tuning", "retention_tuning"])
+@pytest.mark.parametrize("name", ["atari_retention", "departures", "impala_tuning", "retention_tuning"])
 def test_the_tuning_studies_keep_off_the_published_seeds(name, tmp_path):
     jobs = study.load(ROOT / "experiments" / f"{name}.py", tmp_path, {}, [], [])
     assert {job.config.seed for job in jobs} == {100}
