@@ -167,6 +167,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "imagine.entropy_target": 1.0,
         "imagine.discount": 0.97,
         "imagine.trace_decay": 0.9,
+        "ewc.weight": 1e6,
+        "ewc.online_weight": 1.75e6,
+        "ewc.compress_weight": 3e9,
+        "clear.policy_weight": 1.0,
     },
     "paper": {},
 }
