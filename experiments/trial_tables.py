@@ -7,7 +7,7 @@ from typing import Any
 
 from experiments.benchmark_tables import Table
 from tokwm_jax.analysis import metrics, runs, tables
-from tokwm_jax.core import imports
+from tokwm_jax.core import imports, scores
 
 FOLDER = Path(__file__).parent / "results"
 
@@ -35,16 +35,23 @@ def learned(study: str) -> Table:
     return ["Arm", *(game + names[name] for game, name in columns)], rows
 
 
-def retained(study: str) -> Table:
-    arms, rows = _arms(study), []
+def retained(study: str, digits: int) -> Table:
+    """The last column is the mean share of a game's best score: the best possible, or else the best shown."""
+    arms, rows, times = _arms(study), [], ("just_trained", "final")
+    best = {
+        game: max(run["scores"][game][when]["mean"] for run in arms.values() for when in times)
+        for game in next(iter(arms.values()))["games"]
+    }
     for arm, run in arms.items():
         cells = [
-            " → ".join(tables.number(game[when]["mean"], 1) for when in ("just_trained", "final"))
+            " → ".join(tables.number(game[when]["mean"], digits) for when in times)
             for game in run["scores"].values()
         ]
-        final = statistics.fmean(game[-1] for game in run["modes"][run["scores_mode"]]["normalised"])
+        final = statistics.fmean(
+            run["scores"][game]["final"]["mean"] / scores.PROBE_BEST.get(game, best[game]) for game in best
+        )
         rows.append([f"`{arm}`", *cells, tables.number(final, 2)])
-    return ["Arm", *next(iter(arms.values()))["games"], "Final"], rows
+    return ["Arm", *best, "Final"], rows
 
 
 def prototypes() -> Table:
