@@ -135,6 +135,14 @@ def test_learning_sees_what_acting_saw_however_the_rollouts_are_cut():
     assert stacks.tolist() == [[0, 0, 0, 0], [1, 0, 0, 0], [2, 1, 0, 0], [3, 2, 1, 0], [0, 0, 0, 0]]
 
 
+def test_ewc_learns_the_first_game_as_impala_does():
+    start = begin("impala")[1].params
+    plain, anchored = (train(*begin(name), 0, 0.3, 0.6).params for name in ("impala", "ewc"))
+    for before, a, b in zip(*map(jax.tree.leaves, (start, plain, anchored)), strict=True):
+        np.testing.assert_allclose(b - before, a - before, rtol=1e-3, atol=1e-7)
+    assert not same(start, plain)
+
+
 def test_the_fisher_is_the_mean_squared_gradient_on_the_game_that_ended():
     agent, state = begin("ewc")
     state = train(agent, state, 0, 0.5)
