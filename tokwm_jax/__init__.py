@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tokwm_jax.core.errors import InputError
     from tokwm_jax.core.types import Agent, AgentState, Game, Rollout, Step, Task
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 __all__ = [
     "Agent",
     "AgentState",
