@@ -12,9 +12,10 @@ from typing import Any
 import jax
 
 from tokwm_jax.cli.arguments import Parser, split_overrides
-from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.core import devices, files
+from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.runs.config import Config, resolve
+from tokwm_jax.runtime import files
 
 Result = dict[str, Any]
 

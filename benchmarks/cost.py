@@ -6,7 +6,7 @@ from benchmarks import command
 from benchmarks.command import Result
 from benchmarks.training import STEPS
 from benchmarks.workloads import Workloads
-from tokwm_jax.cli.config import Config
+from tokwm_jax.runs.config import Config
 
 
 def measure(config: Config, options: argparse.Namespace) -> Result:

@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks import command, timing
 from benchmarks.command import Result
 from benchmarks.workloads import Workloads
-from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices
+from tokwm_jax.runs.config import Config
 
 OURS = "world model alone"
 RIVALS = {"speedup_vs_torch": "PyTorch one pass", "speedup_vs_token_by_token": "PyTorch token by token"}

@@ -7,8 +7,8 @@ import jax
 from benchmarks import command, timing
 from benchmarks.command import Result
 from benchmarks.workloads import Workloads
-from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices
+from tokwm_jax.runs.config import Config
 
 
 def measure(config: Config, options: argparse.Namespace) -> Result:

@@ -18,8 +18,8 @@ import jax
 import psutil
 
 from tokwm_jax.cli import train
-from tokwm_jax.cli.config import resolve
 from tokwm_jax.cli.main import build_parser
+from tokwm_jax.runs.config import resolve
 
 
 class Watcher(logging.Handler):

@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks import command, timing
 from benchmarks.command import Result
 from benchmarks.workloads import KEY, Workloads
-from tokwm_jax.cli import plan
-from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.types import Task
 from tokwm_jax.envs import games
 from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.protocol.collect import Collector
+from tokwm_jax.runs import plan
+from tokwm_jax.runs.config import Config
 
 STEPS = ("act", "tokenize", "tokenizer_update", "pretraining_update", "model_update", "policy_update")
 WARM_UP = 3  # iterations

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from benchmarks import flops
-from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices, replay, reward_scale, streams, types
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Game, Task, Tree
 from tokwm_jax.method import imagination, pretrained
@@ -20,6 +19,7 @@ from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
 from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.runs.config import Config
 
 KEY = streams.key(0, "benchmarks")
 

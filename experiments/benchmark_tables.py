@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.command import ranged
-from tokwm_jax.cli.config import resolve
+from tokwm_jax.runs.config import resolve
 
 FOLDER = Path(__file__).parent / "results" / "benchmarks"
 Table = tuple[list[str], list[list[Any]]]

@@ -13,10 +13,10 @@ from typing import Any
 from experiments import benchmark_tables, goals, trial_tables
 from tokwm_jax.analysis import aggregate, arms, comparison, metrics, runs, study_tables, tables
 from tokwm_jax.baselines.config import BaselinesConfig
-from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import scores, settings
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.protocol.config import ProtocolConfig
+from tokwm_jax.runs.config import resolve
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments" / "results"

@@ -7,7 +7,8 @@ from typing import Any
 
 from experiments.benchmark_tables import Table
 from tokwm_jax.analysis import metrics, runs, tables
-from tokwm_jax.core import imports, scores
+from tokwm_jax.core import scores
+from tokwm_jax.runtime import imports
 
 FOLDER = Path(__file__).parent / "results"
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tokwm_jax.cli.config import resolve
-from tokwm_jax.core import checkpoint, devices, replay, streams
+from tokwm_jax.core import devices, replay, streams
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Game, Step
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.method.model_learning import Windows
+from tokwm_jax.runs.config import resolve
+from tokwm_jax.runtime import checkpoint
 
 ROOT = Path(__file__).parent.parent
 KEY = streams.key(0, "tests")

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 from benchmarks.training import STEPS
 from benchmarks.workloads import Workloads, random_weights
 from tests.helpers import KEY, tiny
-from tokwm_jax.cli.config import resolve
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.nets import attention
 from tokwm_jax.nets.transformer import Transformer
+from tokwm_jax.runs.config import resolve
 
 
 def outputs_and_gradients(flash, dtype, steps, slots, window, heads=2, width=32):

@@ -9,13 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import COUNTING, KEY, make_agent, same, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.core import checkpoint, devices, replay, reward_scale
+from tokwm_jax.core import devices, replay, reward_scale
 from tokwm_jax.core.types import AgentState, Task
 from tokwm_jax.envs import games
 from tokwm_jax.method import model_learning, real_transitions
 from tokwm_jax.method.agent import Extras
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.driver import Driver
+from tokwm_jax.runtime import checkpoint
 
 GAMES = [games.load("probe:catch"), games.load("probe:shoot")]
 

@@ -12,10 +12,10 @@ from tokwm_jax.baselines import clear, ewc, impala, unrolls
 from tokwm_jax.baselines.config import ClearConfig, ImpalaConfig
 from tokwm_jax.baselines.network import Network, Output, View
 from tokwm_jax.baselines.unrolls import LEAD
-from tokwm_jax.cli import agents
 from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState, EnvOptions, Task
 from tokwm_jax.protocol.collect import Collector
+from tokwm_jax.runs import agents
 
 TASK = Task(np.array(0, np.int32), np.array(True), COUNTING.legal)
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks import flops, timing
 from benchmarks.workloads import Workloads
 from tests.helpers import python, tiny
-from tokwm_jax.cli.config import resolve
+from tokwm_jax.runs.config import resolve
 
 
 def test_flops_count_scans_convolutions_and_only_what_is_used():

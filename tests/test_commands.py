@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import python
 from tokwm_jax.cli.main import main
-from tokwm_jax.core import checkpoint
+from tokwm_jax.runtime import checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -97,12 +97,12 @@ def test_a_finished_run_is_left_alone_and_a_changed_setting_is_named(unbroken, c
 
 def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, tmp_path):
     kills = [
-        ("SIGKILL", "core.dataset:zlib.compress", 300),  # collecting the second game
-        ("SIGUSR1", "core.logs:MetricsLog.add", 9),  # training the tokenizer
-        ("SIGTERM", "core.logs:MetricsLog.add", 30),  # training the model
+        ("SIGKILL", "runtime.dataset:zlib.compress", 300),  # collecting the second game
+        ("SIGUSR1", "runtime.logs:MetricsLog.add", 9),  # training the tokenizer
+        ("SIGTERM", "runtime.logs:MetricsLog.add", 30),  # training the model
         ("SIGKILL", "protocol.driver:play_episodes", 2),  # evaluating
         ("SIGINT", "method.agent:WorldModelAgent.learn", 2),  # in the middle of a game
-        ("SIGKILL", "core.files:remove_folder", 3),  # saving
+        ("SIGKILL", "runtime.files:remove_folder", 3),  # saving
         (
             "SIGKILL",
             "protocol.driver:Driver._new_collector",

@@ -7,13 +7,13 @@ import jax
 import pytest
 
 from tests.helpers import KEY
-from tokwm_jax.cli import plan, workdir
 from tokwm_jax.cli.arguments import split_overrides
-from tokwm_jax.cli.config import resolve
 from tokwm_jax.cli.main import main
-from tokwm_jax.cli.presets import PRESETS
-from tokwm_jax.core.logs import Journal
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.runs import plan, workdir
+from tokwm_jax.runs.config import resolve
+from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runtime.logs import Journal
 
 
 def typed(*words):

@@ -8,11 +8,12 @@ import pytest
 import tokwm_jax
 from tests.helpers import make_agent, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.cli import agents
 from tokwm_jax.cli.main import main
-from tokwm_jax.core import checkpoint, streams
+from tokwm_jax.core import streams
 from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
+from tokwm_jax.runs import agents
+from tokwm_jax.runtime import checkpoint
 
 EXAMPLE = "examples.table_agent:make"
 

@@ -9,14 +9,15 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import KEY, make_agent, python, random_windows, randomised, tiny
 from tokwm_jax.baselines import ewc, unrolls
-from tokwm_jax.cli import agents
-from tokwm_jax.core import checkpoint, devices, hosts
+from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState
 from tokwm_jax.envs import games
 from tokwm_jax.method.model_learning import ModelState
 from tokwm_jax.method.policy_learning import PolicyBatch, PolicyState
 from tokwm_jax.method.real_transitions import RealBatch
 from tokwm_jax.method.tokenizer_learning import TokenizerLearner
+from tokwm_jax.runs import agents
+from tokwm_jax.runtime import checkpoint, hosts
 
 
 def own(batch):

@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import python
 from tests.test_devices import assert_agree, updates
 from tokwm_jax.cli.main import main
-from tokwm_jax.core import checkpoint
+from tokwm_jax.runtime import checkpoint
 
 RUN = ("continual", "--config", "smoke", "--config.games=probe:catch,probe:dodge", "--config.hosts=2")
 RUN += ("--config.evaluation.episodes=3", "--config.policy.frame_layers=0")
@@ -67,7 +67,7 @@ def test_hosts_share_weights_and_budget_but_not_experience(unbroken):
 @pytest.mark.slow
 def test_killed_hosts_end_exactly_as_unbroken_ones(unbroken, tmp_path):
     # A signal to one host stops both, at the same update.
-    results = train(tmp_path, PLAIN, killed("SIGTERM", "core.logs:MetricsLog.add", 70))
+    results = train(tmp_path, PLAIN, killed("SIGTERM", "runtime.logs:MetricsLog.add", 70))
     assert [result.returncode for result in results] == [143, 143], results
     # One dies while saving, so the other is a checkpoint ahead.
     first, second = train(

@@ -7,14 +7,15 @@ from tests.helpers import ROOT
 PACKAGE = ROOT / "tokwm_jax"
 MAY_IMPORT = {
     "core": set(),
+    "runtime": {"core"},
     "nets": {"core"},
-    "method": {"core", "nets"},
-    "diagnostics": {"core", "nets", "method"},
-    "viewer": {"core", "method"},
-    "envs": {"core"},
-    "baselines": {"core"},
-    "protocol": {"core"},
-    "analysis": {"core"},
+    "method": {"core", "runtime", "nets"},
+    "diagnostics": {"core", "runtime", "nets", "method"},
+    "viewer": {"core", "runtime", "method"},
+    "envs": {"core", "runtime"},
+    "baselines": {"core", "runtime"},
+    "protocol": {"core", "runtime"},
+    "analysis": {"core", "runtime"},
 }
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tokwm_jax.core import progress
+from tokwm_jax.runtime import progress
 
 
 class Terminal(io.StringIO):

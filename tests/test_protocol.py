@@ -10,12 +10,13 @@ import pytest
 
 from tests.helpers import COUNTING, CountingPool, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.core import checkpoint, devices, interrupt
+from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import AgentState, EnvOptions, Task
 from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
 from tokwm_jax.protocol.evaluate import PATIENCE, play_episodes, play_held
+from tokwm_jax.runtime import checkpoint, interrupt
 
 
 class Hashing(RandomAgent):

@@ -19,13 +19,13 @@ from PIL import Image
 
 import tokwm_jax
 from tests.helpers import ROOT, random_windows
-from tokwm_jax.cli import saved
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.envs import games
 from tokwm_jax.method import imagination
 from tokwm_jax.method.model_learning import assemble
 from tokwm_jax.method.simulator import Simulator
+from tokwm_jax.runs import saved
 from tokwm_jax.viewer import video, window
 from tokwm_jax.viewer.session import Session
 

@@ -9,12 +9,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import COUNTING, same
-from tokwm_jax.core import checkpoint, files, replay, streams
-from tokwm_jax.core.dataset import Dataset
+from tokwm_jax.core import replay, streams
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.core.logs import Journal, MetricsLog
 from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.protocol.collect import collect_random
+from tokwm_jax.runtime import checkpoint, files
+from tokwm_jax.runtime.dataset import Dataset
+from tokwm_jax.runtime.logs import Journal, MetricsLog
 
 
 def numbered(start, stop, last=()):

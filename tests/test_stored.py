@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 
 import tokwm_jax
 from tests.helpers import ROOT, tiny
-from tokwm_jax.cli import saved
 from tokwm_jax.cli.main import main
-from tokwm_jax.core import checkpoint
 from tokwm_jax.core.types import Step
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.runs import saved
+from tokwm_jax.runtime import checkpoint
 
 STORED = ROOT / "tests" / "stored" / "format1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

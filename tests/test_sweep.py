@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT
-from tokwm_jax.cli import slurm, study, workdir
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.runs import slurm, study, workdir
 
 ODD = "it's $(touch x) `y` 50%"
 

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tokwm_jax.analysis.metrics import Changes, forgetting_and_transfer
     from tokwm_jax.api import Imagined, Player, Run, load_run
-    from tokwm_jax.cli.config import get_config
     from tokwm_jax.core.errors import InputError
     from tokwm_jax.core.types import Agent, AgentState, Game, Rollout, Step, Task
+    from tokwm_jax.runs.config import get_config
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,12 +34,18 @@ __all__ = [
     "get_config",
     "load_run",
 ]
+_HOMES = {
+    "analysis.metrics": ("Changes", "forgetting_and_transfer"),
+    "api": ("Imagined", "Player", "Run", "load_run"),
+    "core.errors": ("InputError",),
+    "core.types": ("Agent", "AgentState", "Game", "Rollout", "Step", "Task"),
+    "runs.config": ("get_config",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    """The public names load on first use, and those that need JAX last: `report` does without it."""
-    for module in ("core.errors", "core.types", "analysis.metrics", "cli.config", "api") * (name in __all__):
-        found = getattr(importlib.import_module(f"tokwm_jax.{module}"), name, None)
-        if getattr(found, "__module__", None) == f"tokwm_jax.{module}":
-            return found
+    """The public names load on first use, so that `report` does without JAX."""
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"tokwm_jax.{module}"), name)
     raise AttributeError(f"module 'tokwm_jax' has no attribute {name!r}")

@@ -10,13 +10,13 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import FRAME_SHAPE, Step, Task
 from tokwm_jax.method.dream_env import DreamEnv
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.runs import saved
 
 
 class Imagined(NamedTuple):

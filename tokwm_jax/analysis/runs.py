@@ -7,8 +7,8 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokwm_jax.core import files
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.runtime import files
 
 log = logging.getLogger(__name__)
 

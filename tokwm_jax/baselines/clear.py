@@ -9,8 +9,8 @@ from tokwm_jax.baselines.config import ClearConfig
 from tokwm_jax.baselines.impala import Impala, actor_critic_loss, divergence
 from tokwm_jax.baselines.network import Output
 from tokwm_jax.baselines.unrolls import LEAD, Unrolls
-from tokwm_jax.core import hosts
 from tokwm_jax.core.types import AgentState, Metrics, Tree
+from tokwm_jax.runtime import hosts
 
 
 def cloning_loss(config: ClearConfig, output: Output, stored: Unrolls) -> Array:

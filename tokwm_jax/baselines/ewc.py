@@ -11,8 +11,9 @@ from jax import Array
 from tokwm_jax.baselines import unrolls
 from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.baselines.impala import Budget, Impala
-from tokwm_jax.core import devices, hosts
+from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState, Key, Metrics, Tree
+from tokwm_jax.runtime import hosts
 
 CORA_BATCH = 32 * 20  # transitions
 

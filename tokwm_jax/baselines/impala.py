@@ -13,8 +13,9 @@ from tokwm_jax.baselines import unrolls
 from tokwm_jax.baselines.config import BaselinesConfig, ImpalaConfig
 from tokwm_jax.baselines.network import STACK, Network, Output
 from tokwm_jax.baselines.unrolls import LEAD, Unrolls
-from tokwm_jax.core import devices, hosts, rl
+from tokwm_jax.core import devices, rl
 from tokwm_jax.core.types import AgentState, Key, Metrics, Rollout, Step, Task, Tree
+from tokwm_jax.runtime import hosts
 
 Loss = Callable[[Tree], tuple[Array, Metrics]]
 

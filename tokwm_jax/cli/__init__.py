@@ -1,1 +1,1 @@
-"""Presets and commands: the one place that wires the parts together."""
+"""The commands. They parse and print, and leave the work to `runs`."""

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from tokwm_jax import __version__
-from tokwm_jax.cli.presets import PRESETS
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.runs.presets import PRESETS
 
 OVERRIDE = "--config."
 COMMANDS = {

@@ -9,13 +9,14 @@ from typing import Any
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.cli import saved
-from tokwm_jax.core import devices, files, streams
+from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent
 from tokwm_jax.diagnostics import model, position, recording, task, tokens
 from tokwm_jax.diagnostics.dreams import Dreamer
 from tokwm_jax.method.pretraining import tokenized
+from tokwm_jax.runs import saved
+from tokwm_jax.runtime import files
 
 log = logging.getLogger(__name__)
 

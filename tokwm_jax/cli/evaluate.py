@@ -8,10 +8,10 @@ from typing import Any
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.analysis.runs import Evaluation
-from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, scores, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.protocol.evaluate import play_episodes
+from tokwm_jax.runs import saved
 from tokwm_jax.viewer import video
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from tokwm_jax.cli.arguments import COMMANDS, CONFIGURED, build_parser, split_overrides
-from tokwm_jax.core import files, interrupt
 from tokwm_jax.core.errors import InputError, RunError, unknown
+from tokwm_jax.runtime import files, interrupt
 
 RESUME = "Run the same command again to continue."
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokwm_jax.cli import saved
 from tokwm_jax.core import devices, streams
 from tokwm_jax.method.simulator import Simulator
+from tokwm_jax.runs import saved
 from tokwm_jax.viewer import video, window
 from tokwm_jax.viewer.session import Session
 

@@ -13,11 +13,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tokwm_jax.analysis import tables
-from tokwm_jax.cli import report, slurm, study
-from tokwm_jax.cli.study import Job
-from tokwm_jax.core import checkpoint, interrupt
+from tokwm_jax.cli import report
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.envs import games
+from tokwm_jax.runs import slurm, study
+from tokwm_jax.runs.study import Job
+from tokwm_jax.runtime import checkpoint, interrupt
 
 log = logging.getLogger(__name__)
 

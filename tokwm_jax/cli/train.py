@@ -12,11 +12,8 @@ import jax
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.cli import agents, plan, report, workdir
-from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.cli.presets import NOTICES
-from tokwm_jax.core import checkpoint, devices, files, hosts, streams
-from tokwm_jax.core.dataset import Dataset
+from tokwm_jax.cli import report
+from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.diagnostics import model as model_diagnostics
 from tokwm_jax.diagnostics import tokens as token_diagnostics
@@ -25,6 +22,11 @@ from tokwm_jax.method import pretrained
 from tokwm_jax.method.pretraining import Pretrainer, tokenized
 from tokwm_jax.protocol.collect import collect_random
 from tokwm_jax.protocol.driver import Driver
+from tokwm_jax.runs import agents, plan, workdir
+from tokwm_jax.runs.config import Config, resolve
+from tokwm_jax.runs.presets import NOTICES
+from tokwm_jax.runtime import checkpoint, files, hosts
+from tokwm_jax.runtime.dataset import Dataset
 
 log = logging.getLogger(__name__)
 

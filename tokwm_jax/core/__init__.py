@@ -1,1 +1,1 @@
-"""What every other layer shares. Imports nothing else from the project."""
+"""What the maths needs: types, RL maths, optimisers, replay, random streams, settings and devices."""

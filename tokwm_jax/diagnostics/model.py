@@ -7,11 +7,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from tokwm_jax.core import interrupt, replay
+from tokwm_jax.core import replay
 from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.types import Game, Tree
 from tokwm_jax.method import losses
 from tokwm_jax.method.model_learning import ModelLearner, Windows
+from tokwm_jax.runtime import interrupt
 
 BATCH = 32
 

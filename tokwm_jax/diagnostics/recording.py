@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokwm_jax.core import dataset, devices, interrupt
+from tokwm_jax.core import devices
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, EnvOptions, Game, Step, Task, Tree
 from tokwm_jax.method.pretraining import Part
+from tokwm_jax.runtime import dataset, interrupt
 
 
 class Recording(NamedTuple):

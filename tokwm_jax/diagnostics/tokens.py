@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import interrupt
 from tokwm_jax.core.types import Tree
 from tokwm_jax.diagnostics import pictures
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Part, chunks
 from tokwm_jax.method.tokenizer_learning import moving_pixels
 from tokwm_jax.nets.tokenizer import to_unit
+from tokwm_jax.runtime import interrupt
 
 
 def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture: Path) -> dict[str, dict]:

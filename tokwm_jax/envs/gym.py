@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from PIL import Image
 
-from tokwm_jax.core import imports
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, EnvOptions, Step
+from tokwm_jax.runtime import imports
 
 
 def _channels_last(picture: np.ndarray) -> np.ndarray | None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import hosts, replay, reward_scale, rl, streams
+from tokwm_jax.core import replay, reward_scale, rl, streams
 from tokwm_jax.core.types import AgentState, Game, Key, Metrics, Rollout, Step, Task, Tree
 from tokwm_jax.method import model_learning
 from tokwm_jax.method.config import MethodConfig
@@ -20,6 +20,7 @@ from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.nets.transformer import Cache
+from tokwm_jax.runtime import hosts
 
 
 class Params(NamedTuple):

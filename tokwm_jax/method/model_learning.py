@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import devices, hosts, optim, replay, reward_scale
+from tokwm_jax.core import devices, optim, replay, reward_scale
 from tokwm_jax.core.replay import Replay, Rows
 from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.settings import chosen, stated
@@ -20,6 +20,7 @@ from tokwm_jax.method import losses
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets import lora
 from tokwm_jax.nets.world_model import Prediction
+from tokwm_jax.runtime import hosts
 
 ADAPTED = ("trunk", "token_head")  # frozen online, and reached through LoRA
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import devices, hosts, optim, replay, reward_scale, rl
+from tokwm_jax.core import devices, optim, replay, reward_scale, rl
 from tokwm_jax.core.replay import Places, Replay
 from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.settings import chosen, stated
@@ -23,6 +23,7 @@ from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.real_transitions import RealBatch, RealConfig
 from tokwm_jax.nets.policy import Decision, temperature
 from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.runtime import hosts
 
 
 @dataclasses.dataclass(frozen=True)

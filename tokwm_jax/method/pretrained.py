@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tokwm_jax.core import checkpoint, reward_scale, settings, streams
+from tokwm_jax.core import reward_scale, settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.runtime import checkpoint
 
 FOLDER = "pretrained"  # inside a pretraining folder
 

@@ -9,11 +9,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from tokwm_jax.core import checkpoint, devices, hosts, interrupt, replay, reward_scale, streams
-from tokwm_jax.core.dataset import Dataset
+from tokwm_jax.core import devices, replay, reward_scale, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.logs import MetricsLog
-from tokwm_jax.core.progress import Progress
 from tokwm_jax.core.types import Metrics, Tree
 from tokwm_jax.method import sprite_learning
 from tokwm_jax.method.config import MethodConfig
@@ -21,6 +18,10 @@ from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.runtime import checkpoint, hosts, interrupt
+from tokwm_jax.runtime.dataset import Dataset
+from tokwm_jax.runtime.logs import MetricsLog
+from tokwm_jax.runtime.progress import Progress
 
 LOG_ROWS = 100  # in each stage's log
 CHUNK = 32  # frames to a call, where no gradient is needed

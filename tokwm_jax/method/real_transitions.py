@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import hosts, replay, rl
+from tokwm_jax.core import replay, rl
 from tokwm_jax.core.settings import chosen
 from tokwm_jax.core.types import Metrics, Tree
 from tokwm_jax.method import losses
 from tokwm_jax.method.model_learning import Windows, gather_windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets.policy import Decision
+from tokwm_jax.runtime import hosts
 
 if TYPE_CHECKING:
     from tokwm_jax.method.policy_learning import PolicyLearningConfig

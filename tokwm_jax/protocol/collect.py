@@ -6,10 +6,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tokwm_jax.core import dataset, devices, interrupt
-from tokwm_jax.core.progress import Progress
+from tokwm_jax.core import devices
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, EnvOptions, Game, Rollout, Step, Task, Tree
+from tokwm_jax.runtime import dataset, interrupt
+from tokwm_jax.runtime.progress import Progress
 
 
 def collect_random(

@@ -12,14 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from tokwm_jax.core import checkpoint, devices, files, hosts, interrupt, scores, streams
+from tokwm_jax.core import devices, scores, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.logs import Journal, MetricsLog
-from tokwm_jax.core.progress import Progress
 from tokwm_jax.core.types import Agent, AgentState, Env, Game, Task, Tree
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.protocol.evaluate import FOR_BLINDFOLD, Played, play_episodes, play_held
+from tokwm_jax.runtime import checkpoint, files, hosts, interrupt
+from tokwm_jax.runtime.logs import Journal, MetricsLog
+from tokwm_jax.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokwm_jax.core import devices, hosts, interrupt
+from tokwm_jax.core import devices
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree
+from tokwm_jax.runtime import hosts, interrupt
 
 FOR_BLINDFOLD = 16, 1000  # what is recorded: the first episodes, and their first steps
 PATIENCE = 1000  # steps without reward after which a held action's episode is cut: some games never end it

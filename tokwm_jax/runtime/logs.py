@@ -12,9 +12,9 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
-from tokwm_jax.core import files
 from tokwm_jax.core.errors import RunError
 from tokwm_jax.core.types import Metrics
+from tokwm_jax.runtime import files
 
 
 class Journal:

@@ -19,8 +19,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from tokwm_jax.core import interrupt
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.runtime import interrupt
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokwm_jax.core import files
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import FRAME_SHAPE, Step
+from tokwm_jax.runtime import files
 
 ROW = np.dtype(
     [

@@ -11,13 +11,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from tokwm_jax.baselines.config import BaselinesConfig
-from tokwm_jax.cli import agents
-from tokwm_jax.cli.presets import PRESETS
-from tokwm_jax.core import imports, settings
+from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.envs import games
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.protocol.config import ProtocolConfig
+from tokwm_jax.runs import agents
+from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runtime import imports
 
 _TRUTH = {
     "true": True,

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from tokwm_jax.core import files, hosts
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import Tree
+from tokwm_jax.runtime import files, hosts
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from tokwm_jax.cli import agents, workdir
-from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.cli.presets import PRESETS
-from tokwm_jax.core import files, imports, settings
+from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.method import pretrained
+from tokwm_jax.runs import agents, workdir
+from tokwm_jax.runs.config import Config, resolve
+from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runtime import files, imports
 
 KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
 RESERVED = ("pretrain", "report", "slurm")  # folders beside the arms'

@@ -13,9 +13,10 @@ import filelock
 import jax
 
 import tokwm_jax
-from tokwm_jax.cli.config import Config
-from tokwm_jax.core import devices, files, settings
+from tokwm_jax.core import devices, settings
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.runs.config import Config
+from tokwm_jax.runtime import files
 
 # On a resume. They change where and how, not what is computed.
 MAY_CHANGE = ("platform", "attention", "save_seconds")

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokwm_jax.cli.study import LOG, Job
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.runs.study import LOG, Job
 
 log = logging.getLogger(__name__)
 

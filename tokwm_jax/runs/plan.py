@@ -10,14 +10,14 @@ import numpy as np
 import psutil
 
 from tokwm_jax.baselines import unrolls
-from tokwm_jax.cli import agents
-from tokwm_jax.cli.config import Config
 from tokwm_jax.core import devices, replay, settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, imagination, pretrained
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.runs import agents
+from tokwm_jax.runs.config import Config
 
 FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games
 PROCESS_BYTES = 1.5e9  # Python, JAX, the compiler and the blindfold's recordings

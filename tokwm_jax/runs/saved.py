@@ -6,14 +6,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from tokwm_jax.cli import agents
-from tokwm_jax.cli.config import Config, resolve
-from tokwm_jax.core import checkpoint, devices, files, settings, streams
+from tokwm_jax.core import devices, settings, streams
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import Agent, Game, Task, Tree
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.agent import WorldModelAgent, param_shapes
+from tokwm_jax.runs import agents
+from tokwm_jax.runs.config import Config, resolve
+from tokwm_jax.runtime import checkpoint, files
 
 _ANYWHERE = {"hosts": 1, "platform": "auto", "attention": "auto"}  # where it was trained does not bind us
 

@@ -8,14 +8,14 @@ from tokwm_jax.baselines.ewc import Ewc, OnlineEwc
 from tokwm_jax.baselines.impala import Budget, Impala
 from tokwm_jax.baselines.progress_compress import ProgressCompress
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.core import imports
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import Agent, Game
 from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.method.pretrained import Weights
+from tokwm_jax.runtime import imports
 
 if TYPE_CHECKING:
-    from tokwm_jax.cli.config import Config
+    from tokwm_jax.runs.config import Config
 
 BASELINES: dict[str, type[Impala]] = {
     "impala": Impala,

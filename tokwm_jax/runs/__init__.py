@@ -1,0 +1,1 @@
+"""Configuration, presets, wiring, and the folder of a run: the one place that puts the parts together."""

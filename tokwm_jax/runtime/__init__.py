@@ -1,0 +1,1 @@
+"""What a long job needs: checkpoints, hosts, signals, files, logs and progress."""
