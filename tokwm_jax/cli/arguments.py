@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing slow, so that help is quick."""
 
 import argparse
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -45,6 +46,13 @@ def _at_least(least: int) -> Callable[[str], int]:
     return whole
 
 
+def _minutes(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 10**6:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number above 0 and up to a million, got {text!r}")
+
+
 def _names(text: str) -> list[str]:
     if not (names := [name.strip() for name in text.split(",") if name.strip()]):
         raise argparse.ArgumentTypeError("the list is empty")
@@ -64,9 +72,14 @@ def build_parser() -> Parser:
         add[name] = command.add_argument
 
     for flag in add["pretrain"], add["continual"]:
-        flag("--config", required=True, help=f"a preset ({', '.join(PRESETS)}) or a Python file")
+        flag(
+            "--config",
+            help=f"a preset ({', '.join(PRESETS)}), a Python file or a run's config.json; "
+            "without it, --workdir goes on by its own settings",
+        )
         flag("--workdir", type=_path, help="the run's folder; by default runs/CONFIG")
-        flag("--dry-run", action="store_true", help="print sizes, steps, memory and disk, then stop")
+        flag("--dry-run", action="store_true", help="print sizes, steps, work, memory and disk, then stop")
+        flag("--json", action="store_true", help="with --dry-run: print JSON, and nothing else")
         flag("--coordinator", metavar="ADDRESS:PORT", help="with several hosts: host 0's")
         flag("--host", type=int, help="with several hosts: this one's number, from 0")
     add["continual"]("--pretrained", type=_path, help="the --workdir of a finished pretraining")
@@ -83,6 +96,9 @@ def build_parser() -> Parser:
         "--sbatch", default="", metavar="FLAGS", help='more for sbatch, as in --sbatch="--gres=gpu:1 -t 240"'
     )
     flag("--dry-run", action="store_true", help="check the study and, with --slurm, write its scripts")
+
+    for name in CONFIGURED:
+        add[name]("--minutes", type=_minutes, metavar="N", help="save and stop in time for this limit")
 
     flag = add["report"]
     flag("runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder with runs below it")
