@@ -7,6 +7,7 @@ import platform
 import sys
 from collections.abc import Callable, Mapping
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -26,11 +27,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def parser(name: str, description: str | None) -> Parser:
+def parser(name: str, description: str | None, preset: str | None = None) -> Parser:
     epilog = "Change any setting with --config.KEY=VALUE. Use an idle machine."
     made = Parser(f"python -m benchmarks.{name}", description=description, epilog=epilog, allow_abbrev=False)
-    made.add_argument("--config", required=True, help="a preset or a Python file")
-    made.add_argument("--rounds", type=positive, default=5, help="turns that each timing gets (default 5)")
+    made.add_argument("--config", required=not preset, default=preset, help="a preset or a Python file")
+    made.add_argument(
+        "--rounds", type=positive, default=5, help="turns that each timing gets (default %(default)s)"
+    )
     made.add_argument("--json", action="store_true", help="print the figures as JSON")
     return made
 
@@ -39,9 +42,24 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def processor() -> str:
+    """Its name and its widest vectors. A virtual machine may give no more of the name than the maker's."""
+    if not (info := Path("/proc/cpuinfo")).exists():
+        return platform.processor()
+    facts = {
+        name.strip(): text.strip()
+        for name, _, text in (x.partition(":") for x in info.read_text().splitlines())
+    }
+    flags = facts.get("flags", "").split()
+    vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
+    family = f", family {facts['cpu family']} model {facts['model']}" if "cpu family" in facts else ""
+    return f"{facts.get('model name', 'CPU')} ({vectors}{family})"
+
+
 def _setup(config: Config) -> Result:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
+        "processor": processor(),
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),
         "cores": cores,
@@ -79,9 +97,10 @@ def main(
         rest, overrides = split_overrides(sys.argv[1:])
         given = options.parse_args(rest)
         config = resolve(given.config, overrides)
+        devices.share()  # with PyTorch
         devices.select(config.platform)
         devices.cache_compilations()
-        setup = {"config": given.config, **overrides, **_setup(config), "rounds": given.rounds}
+        setup = given.setup = {"config": given.config, **overrides, **_setup(config), "rounds": given.rounds}
         result = measure(config, given)
     except (InputError, RunError) as error:
         note(f"error: {error}")
@@ -90,3 +109,5 @@ def main(
         print(json.dumps({"format": files.FORMAT, "setup": setup, **result}))
     else:
         print(", ".join(f"{name} {value}" for name, value in setup.items()), describe(result), sep="\n\n")
+    if result.get("failed"):
+        sys.exit(1)

@@ -4,18 +4,17 @@ import argparse
 
 from benchmarks import command
 from benchmarks.command import Result
-from benchmarks.training import STEPS
-from benchmarks.workloads import Workloads
+from tokwm_jax.runs import work
 from tokwm_jax.runs.config import Config
 
 
 def measure(config: Config, options: argparse.Namespace) -> Result:
-    workloads = Workloads(config)
-    return {"gflop": {name: round(workloads.work(name).flops / 1e9, 3) for name in STEPS}}
+    return {"gflop": {name: float(f"{flops / 1e9:.7g}") for name, flops in work.step_flops(config).items()}}
 
 
 def describe(result: Result) -> str:
-    return "\n".join(f"{name:<20}{gflop:>14,.3f}" for name, gflop in result["gflop"].items())
+    lines = [f"{name:<20}{gflop:>14,.3f}" for name, gflop in result["gflop"].items()]
+    return "\n".join(lines) or "This agent has no compiled step that the package knows of."
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import command, timing
 from benchmarks.command import Result
-from benchmarks.workloads import Workloads
+from benchmarks.workloads import Workloads, compiled
 from tokwm_jax.core import devices
 from tokwm_jax.runs.config import Config
 
@@ -16,20 +16,26 @@ OURS = "world model alone"
 RIVALS = {"speedup_vs_torch": "PyTorch one pass", "speedup_vs_token_by_token": "PyTorch token by token"}
 
 
-def measure(config: Config, options: argparse.Namespace) -> Result:
-    workloads, dtype = Workloads(config), devices.compute_dtype(config.precision)
-    step, work = workloads.model_alone(options.batch), workloads.work("model_alone", options.batch)
+def has_torch() -> bool:
+    return jax.default_backend() != "tpu" and importlib.util.find_spec("torch") is not None
+
+
+def model_alone(
+    workloads: Workloads, batch: int | None, rounds: int, torch: bool, token_by_token: bool = True
+) -> Result:
+    step, work = workloads.step("model_alone", batch), workloads.work("model_alone", batch)
     runs: Result = {}
     checked: Result = {}
-    if not options.no_torch and jax.default_backend() != "tpu" and importlib.util.find_spec("torch"):
+    if torch:
         from benchmarks import torch_rivals
 
-        runs, checked = torch_rivals.prepare(workloads, step)
+        runs, checked = torch_rivals.prepare(workloads, step, token_by_token)
     command.note("Compiling and timing")
-    ours = step.compile()
-    seconds, limits = timing.in_turns(
-        {OURS: ours.run} | runs, timing.Limit(work.largest, dtype), options.rounds
+    ours, limit = (
+        compiled(step),
+        timing.Limit(work.largest, devices.compute_dtype(workloads.config.precision)),
     )
+    seconds, limits = timing.in_turns({OURS: ours.run} | runs, limit, rounds)
     rows = {name: timing.figures(seconds[name], limits, step.batch, work) for name in seconds}
     rows[OURS]["peak_mb"] = round(ours.memory / 1e6, 1)
     result = {
@@ -39,12 +45,21 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
     for key, rival in RIVALS.items():
         if forms := [seconds[name] for name in runs if name.startswith(rival)]:
             result[key] = timing.spread(min(forms, key=np.median) / seconds[OURS])["median"]
-
-    # The same limit: the product that fills the cache is larger, but a CPU is slower on it.
-    full = workloads.with_policy(step.batch)
-    work = workloads.work("with_policy", step.batch)._replace(largest=work.largest)
-    rows["with the policy"] = timing.measure(full.compile(), step.batch, work, dtype, options.rounds)
     return result | checked | {"rows": rows}
+
+
+def with_policy(workloads: Workloads, batch: int | None, rounds: int) -> Result:
+    # The model's own limit: the product that fills the cache is larger, but a CPU is slower on it.
+    work = workloads.work("with_policy", batch)._replace(largest=workloads.work("model_alone", batch).largest)
+    step, dtype = workloads.step("with_policy", batch), devices.compute_dtype(workloads.config.precision)
+    return timing.measure(compiled(step), step.batch, work, dtype, rounds)
+
+
+def measure(config: Config, options: argparse.Namespace) -> Result:
+    workloads = Workloads(config)
+    result = model_alone(workloads, options.batch, options.rounds, has_torch() and not options.no_torch)
+    result["rows"]["with the policy"] = with_policy(workloads, options.batch, options.rounds)
+    return result
 
 
 def describe(result: Result) -> str:

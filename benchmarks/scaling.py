@@ -6,7 +6,7 @@ import jax
 
 from benchmarks import command, timing
 from benchmarks.command import Result
-from benchmarks.workloads import Workloads
+from benchmarks.workloads import Workloads, compiled
 from tokwm_jax.core import devices
 from tokwm_jax.runs.config import Config
 
@@ -20,9 +20,9 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
     for size in dict.fromkeys(sizes):
         name = "batch {}, horizon {}".format(*size)
         command.note(f"Timing {name}")
-        step = workloads.model_alone(*size)
+        step = workloads.step("model_alone", *size)
         work = workloads.work("model_alone", *size)
-        row = timing.measure(step.compile(), step.batch, work, dtype, options.rounds)
+        row = timing.measure(compiled(step), step.batch, work, dtype, options.rounds)
         after, _ = jax.eval_shape(step.function, *step.arguments)
         cache = sum(ring.size * ring.dtype.itemsize for ring in jax.tree.leaves(after.cache.rings))
         rows[name] = row | {"horizon": size[1], "cache_mb": round(cache / 1e6, 1)}

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from benchmarks.flops import Product, Work
 from benchmarks.workloads import Compiled
+from tokwm_jax.runs.flops import Product, Work
 
 TURN_SECONDS = 0.2  # a quick call is repeated for this long, and its median is the turn's time
 CHAINED = 16

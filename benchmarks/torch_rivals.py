@@ -11,10 +11,11 @@ from torch import Tensor
 
 from benchmarks import command
 from benchmarks.torch_model import SLOTS, WorldModel, draw, tensor
-from benchmarks.workloads import Step, Workloads
+from benchmarks.workloads import Workloads
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import Tree
+from tokwm_jax.runs.steps import Step
 
 TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}  # of the logits' norm; a GPU's float32 products keep 10 bits
 
@@ -121,7 +122,9 @@ def logit_error(workloads: Workloads, arguments: Tree, rival: Rival) -> float:
     return float(np.linalg.norm(theirs.cpu().numpy() - ours) / np.linalg.norm(ours))
 
 
-def prepare(workloads: Workloads, step: Step) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
+def prepare(
+    workloads: Workloads, step: Step, token_by_token: bool = True
+) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
     """Each form's rollout, and the facts of the check."""
     gpu = jax.default_backend() == "gpu"
     if gpu and not torch.cuda.is_available():
@@ -130,6 +133,7 @@ def prepare(workloads: Workloads, step: Step) -> tuple[dict[str, Callable[[], An
         )
     torch.set_float32_matmul_precision("high" if gpu else "highest")  # as in JAX
     torch._inductor.config.freezing = not gpu  # lets the compiler pack the weights once
+    torch.compiler.reset()  # it would refuse to compile for a ninth shape
     runs, errors = {}, []
     for form, compiled in ("eager", False), ("compiled, CUDA graph" if gpu else "compiled", True):
         rival = Rival(workloads, step.arguments, compiled)
@@ -137,6 +141,9 @@ def prepare(workloads: Workloads, step: Step) -> tuple[dict[str, Callable[[], An
         errors.append(logit_error(workloads, step.arguments, rival))
         if not errors[-1] < TOLERANCE[devices.compute_dtype(workloads.config.precision).name]:
             raise RunError(f"PyTorch's logits differ from ours by {errors[-1]:.1e} of their norm")
-        for name, rollout in ("one pass", rival.one_pass), ("token by token", rival.token_by_token):
+        orders = {"one pass": rival.one_pass} | (
+            {"token by token": rival.token_by_token} if token_by_token else {}
+        )
+        for name, rollout in orders.items():
             runs[f"PyTorch {name}, {form}"] = _on_gpu(rollout, compiled) if gpu else rollout
     return runs, {"torch": torch.__version__, "logit_error": float(f"{max(errors):.2g}")}

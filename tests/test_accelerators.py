@@ -1,5 +1,8 @@
 """What a CPU can check of the GPU and TPU paths. With a GPU, `JAX_PLATFORMS=cuda` runs the real kernel."""
 
+import os
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +11,11 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
+from benchmarks import checks
 from benchmarks.training import STEPS
-from benchmarks.workloads import Workloads, random_weights
+from benchmarks.workloads import Workloads, jitted, random_weights
 from tests.helpers import KEY, tiny
+from tokwm_jax.cli.main import main
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.nets import attention
@@ -82,30 +87,33 @@ def test_the_cudnn_kernel_agrees_with_float32(steps, slots, window):
 )
 def test_type_and_kernel_follow_the_device(backend, capable, changes, dtype, kernel, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(attention, "flash_works", lambda: capable)
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: capable)
+    monkeypatch.setattr(attention, "flash_works", lambda shapes: True)
     config = tiny(**changes)
     assert (devices.compute_dtype(config.precision).name, config.attention_kernel()) == (dtype, kernel)
 
 
 @pytest.mark.parametrize(
-    "fault, warning", [(None, ""), ("wrong", "result is wrong"), ("raises", "no engine")]
+    "fault, warning",
+    [(None, ""), ("wrong", "result is wrong"), ("raises", "no engine"), ("cached", "no engine")],
 )
 def test_a_kernel_that_fails_its_trial_is_not_used(fault, warning, monkeypatch):
     attend, warnings = jax.nn.dot_product_attention, []
 
     def stand_in(query, key, value, mask, implementation):
-        if fault == "raises":
+        if fault == "raises" or (fault == "cached" and query.shape[1] == 1):
             raise jax.errors.JaxRuntimeError("no engine")
-        return attend(query, key, value, mask=None if fault else mask)
+        return attend(query, key, value, mask=None if fault == "wrong" else mask)
 
-    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    monkeypatch.setattr(attention.log, "warning", lambda _, problem: warnings.append(problem))
-    assert attention.flash_works.__wrapped__() == (fault is None) and warning in "".join(warnings)
+    monkeypatch.setattr(attention.log, "warning", lambda _, shape, problem: warnings.append(problem))
+    assert attention.flash_works.__wrapped__(tiny().attention_shapes()) == (
+        fault is None
+    ) and warning in "".join(warnings)
 
 
 def test_cudnn_is_refused_by_name_where_it_cannot_run(monkeypatch):
-    monkeypatch.setattr(attention, "flash_works", lambda: False)
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: False)
     with pytest.raises(InputError, match=r"needs an NVIDIA GPU.* and precision=bfloat16;"):
         tiny(attention="cudnn", precision="float32").attention_kernel()
 
@@ -114,12 +122,41 @@ def test_cudnn_is_refused_by_name_where_it_cannot_run(monkeypatch):
 @pytest.mark.parametrize("platform, kernel", [("cuda", "cudnn"), ("cuda", "xla"), ("tpu", "xla")])
 def test_every_paper_step_lowers(platform, kernel, monkeypatch):
     """For cuDNN this runs JAX's checks of its shape rules, as on an Ampere GPU."""
-    monkeypatch.setattr(attention, "flash_works", lambda: True)
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
+    monkeypatch.setattr(attention, "flash_works", lambda shapes: True)
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
     monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: float(least) <= 8)
     workloads = Workloads(resolve("paper", {"precision": "bfloat16", "attention": kernel}))
     for name in STEPS:
         step = getattr(workloads, name)()
-        text = step.jitted().trace(*step.arguments).lower(lowering_platforms=(platform,)).as_text()
-        assert "bf16" in text
+        text = jitted(step).trace(*step.arguments).lower(lowering_platforms=(platform,)).as_text()
+        assert ("bf16" in text) == (name != "tokenize")
         assert ("cudnn$fmha" in text) == (kernel == "cudnn" and not name.startswith("tokeniz")), name
+
+
+def test_the_trial_and_the_benchmark_know_the_shapes_that_acting_and_imagination_use():
+    config = resolve("paper")
+    real = checks.attention_shapes(config)
+    cached = {(batch, *shape[2:]) for batch, shape in real if shape.keys > shape.queries}
+    assert cached == {(128, 17, 136), (128, 1, 8), (4, 1, 8)}
+    tried = set(config.attention_shapes())
+    assert tried >= {shape for _, shape in real if shape.keys > shape.queries} | {(8, 64, 153, 153)}
+
+
+@pytest.mark.parametrize("command", ["evaluate", "play", "diagnose"])
+def test_reading_a_run_does_not_claim_the_gpus_memory(command, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(
+        devices, "select", lambda _: sys.exit(os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"))
+    )
+    with pytest.raises(SystemExit, match="false"):
+        main([command, "anywhere"])
+
+
+@pytest.mark.parametrize("changes", [{}, {"tokenizer__kind": "sprites", "tokenizer__codes": 442}])
+def test_tokenizing_keeps_all_of_float32_whatever_the_precision(changes):
+    workloads = Workloads(tiny(precision="bfloat16", tokenizer__blocks=1, **changes))
+    step = workloads.tokenize()
+    text = jitted(step).trace(*step.arguments).lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line or "convolution" in line]
+    assert products and all("HIGHEST" in line for line in products) and "bf16" not in text

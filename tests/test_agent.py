@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from benchmarks import traffic
 from tests.helpers import COUNTING, KEY, make_agent, same, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import devices, replay, reward_scale
-from tokwm_jax.core.types import AgentState, Task
+from tokwm_jax.core.types import Abilities, AgentState, Step, Task
 from tokwm_jax.envs import games
 from tokwm_jax.method import model_learning, real_transitions
 from tokwm_jax.method.agent import Extras
+from tokwm_jax.method.policy_learning import PolicyState
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.driver import Driver
 from tokwm_jax.runtime import checkpoint
@@ -42,7 +44,7 @@ def task(index):
 def play(agent, state, index, length=8):
     player = Collector(GAMES[index], agent.config.env.options(2, 0), agent.initial_carry(2))
     params = devices.first_copy(state.params)
-    return player.unroll(agent, params, task(index), length, np.random.default_rng(0))[0]
+    return player.unroll(agent, params, task(index), length, np.random.default_rng(0))
 
 
 def train(agent, state, index, rounds=1):
@@ -78,12 +80,91 @@ def test_full_mode_trains_the_whole_model_and_not_the_tokenizer():
     assert not any(map(same, jax.tree.leaves(before.plastic), jax.tree.leaves(after.plastic)))
 
 
-def test_a_policy_step_leaves_the_task_module_untouched(monkeypatch):
-    agent = agent_with()
-    monkeypatch.setattr(agent.model_learner, "update", lambda batch, state, frozen, key: (state, {}))
+def test_the_policys_loss_leaves_the_model_and_the_task_module_untouched():
+    """With the model's own rates at 0, only the policy's gradient could move them."""
+    rates = {f"adapt__{part}_rate": 0 for part in ("trunk", "token_head", "heads", "conditioner")}
+    agent = agent_with(**rates)
     before, after = fresh(agent).params, train(agent, fresh(agent), 0).params
-    assert not same(before.policy, after.policy)
-    assert same(before._replace(policy=()), after._replace(policy=()))
+    assert not same(before.policy, after.policy) and same(before.plastic, after.plastic)
+
+
+def test_a_round_is_its_updates_one_after_another():
+    agent = agent_with(adapt__updates=2, imagine__updates=3)
+    state = fresh(agent)
+    params, optimisers, store = state
+    rng, sampled, update = np.random.default_rng(0), [], agent.compiled_update
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            agent, "sample", lambda *given, sample=agent.sample: sampled.append(sample(*given)) or sampled[0]
+        )
+        patch.setattr(agent, "compiled_update", lambda *given: update(*given[:-1], KEY))
+        after, _ = agent.learn(state, play(agent, state, 0, length=24), task(0), 0.0, rng.integers(9, size=2))
+    ((places, batches),) = sampled
+
+    model_key, policy_key = jax.random.split(KEY)
+    model, step = (
+        model_learning.ModelState(params.plastic, optimisers.model, params.scale),
+        devices.parallel(agent.model_learner.step),
+    )
+    for index, key in enumerate(jax.random.split(model_key, 2)):
+        model, _ = step(
+            jax.tree.map(lambda x, index=index: x[:, index], batches.model), model, params.frozen, key
+        )
+    policy, step = PolicyState(params.policy, optimisers.policy), devices.parallel(agent.policy_learner.step)
+    priorities = {}
+    for index, key in enumerate(jax.random.split(policy_key, 3)):
+        batch = jax.tree.map(lambda x, index=index: x[:, index], batches.policy)
+        policy, _, sigma = step(batch, policy, params.frozen, model.plastic, model.scale, np.float32(0), key)
+        own = [column[8 * index : 8 * index + 8] for column in places]
+        assert_array_equal(batch.start.rows.tokens[:, -1], store.rows.tokens[*own])
+        priorities |= dict(zip(zip(*own, strict=True), np.asarray(sigma), strict=True))
+    for found, expected in zip(
+        *map(jax.tree.leaves, (after.training, (model.optimiser, policy.optimiser))), strict=True
+    ):
+        assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+    assert_allclose([store.priority[place] for place in priorities], list(priorities.values()), rtol=1e-4)
+
+
+def test_an_iteration_dispatches_once_for_each_step_and_once_for_all_its_updates():
+    agent = agent_with(adapt__updates=2, imagine__updates=3)
+    player = Collector(GAMES[0], agent.config.env.options(2, 0), agent.initial_carry(2))
+    iterate = functools.partial(
+        player.iterate, agent, fresh(agent), task(0), 4, 0.0, np.random.default_rng(0), KEY
+    )
+    iterate()
+    # Each step's action comes back, and so do the round's priorities. The metrics do not.
+    assert traffic.count(iterate) == {"dispatches": 5, "blocking_transfers": 5}
+
+
+def test_stepping_the_game_during_the_updates_changes_nothing(monkeypatch):
+    agent, ends = agent_with(), []
+    for overlap in (True, False):
+        monkeypatch.setattr(agent, "abilities", Abilities(overlap=overlap))
+        player = Collector(GAMES[1], agent.config.env.options(2, 0), agent.initial_carry(2))
+        state, rng, returns = fresh(agent), np.random.default_rng(0), []
+        for _ in range(3):
+            state, _, ended = player.iterate(agent, state, task(1), 8, 0.0, rng, KEY)
+            returns.append(ended)
+        ends.append((state, player.step, player.actions, returns))
+    assert same(*ends) and any(returns)
+
+
+def test_one_batch_of_games_and_modes_acts_as_each_would_alone():
+    agent, players = agent_with(), [(0, True), (1, False), (1, True)]
+    params, frames = fresh(agent).params, play(agent, fresh(agent), 0).steps.frame[0, :3]
+    tasks = [
+        Task(np.array(index * known, np.int32), np.array(known), GAMES[index].legal)
+        for index, known in players
+    ]
+    step = Step(frames, np.zeros(3, "f"), *np.ones((3, 3), bool))
+
+    def act(task):
+        actions, _, extras = agent.act(params, agent.initial_carry(3), step, task, KEY)
+        return np.stack([actions, extras.sigma, extras.log_prob])
+
+    alone = np.stack([act(task)[:, row] for row, task in enumerate(tasks)], 1)
+    assert_allclose(act(Task(*map(np.stack, zip(*tasks, strict=True)))), alone, rtol=1e-5)
+    assert abs(act(tasks[2])[1, 1] - alone[1, 1]) > 1e-4
 
 
 def test_acting_step_by_step_equals_the_policy_over_the_sequence():
@@ -122,13 +203,13 @@ def test_the_counting_game_lines_up_and_no_pair_spans_a_reset():
     for _ in range(2):  # the second pool cuts episodes off without a `last`
         player = Collector(COUNTING, agent.config.env.options(2, 0), ())
         for _ in range(3):  # the ring wraps
-            rollout, _ = player.unroll(RandomAgent(), {}, Task(0, True, COUNTING.legal), 7, rng)
+            rollout = player.unroll(RandomAgent(), {}, Task(0, True, COUNTING.legal), 7, rng)
             counts = rollout.steps.frame[:, :-1, 0, :16, 0]
             rollout = rollout._replace(extras=Extras(counts, *np.ones((2, 2, 7))))
             state, _ = agent.learn(state, rollout, task(0), 0.0, KEY)
 
     learner, start = agent.model_learner, agent.networks.lead_in
-    batches = [learner.sample(state.host, np.array([0]), rng) for _ in range(30)]
+    batches = [learner.sample(state.host, np.array([0]), rng).windows for _ in range(30)]
     batch = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
     model = model_learning.assemble(state.params.frozen, state.params.plastic, 16)
     _, outcome = jax.jit(learner.predict)(model, reward_scale.initial(2), batch)
@@ -144,25 +225,27 @@ def test_the_counting_game_lines_up_and_no_pair_spans_a_reset():
 
 @pytest.mark.parametrize(("model_games", "policy_games"), [("all", "current"), ("current", "all")])
 def test_which_games_are_replayed(model_games, policy_games, monkeypatch):
-    agent, seen = agent_with(), {}
-    monkeypatch.setattr(agent, "config", tiny(adapt__games=model_games, imagine__games=policy_games))
-    for name, learner in [("model", agent.model_learner), ("policy", agent.policy_learner)]:
-
-        def spy(batch, *rest, name=name, update=learner.update):
-            seen[name] = np.bincount(getattr(batch, "start", batch).game, minlength=2).tolist()
-            return update(batch, *rest)
-
-        monkeypatch.setattr(learner, "update", spy)
+    agent, rng = agent_with(), np.random.default_rng(0)
     state = train(agent, fresh(agent), 0)
-    assert seen == {"model": [8, 0], "policy": [8, 0]}
+
+    def seen(game):
+        with monkeypatch.context() as patch:
+            patch.setattr(agent, "config", tiny(adapt__games=model_games, imagine__games=policy_games))
+            model, policy = agent.sample(state.host, game, rng)[1]
+        return [np.bincount(x.game.ravel(), minlength=2).tolist() for x in (model.windows, policy.start)]
+
+    assert seen(0) == [[8, 0], [8, 0]]
     train(agent, state, 1)
     shares = {"all": [4, 4], "current": [0, 8]}
-    assert seen == {"model": shares[model_games], "policy": shares[policy_games]}
+    assert seen(1) == [shares[model_games], shares[policy_games]]
 
 
 def test_a_new_game_compiles_nothing(tmp_path, monkeypatch):
     agent, compiled = agent_with(), []
-    driver = Driver(agent.config, {game.name: game for game in GAMES}, agent, RandomAgent(), tmp_path)
+    # With no blindfold, every evaluation has the batch of the first.
+    driver = Driver(
+        tiny(evaluation__controls=False), {game.name: game for game in GAMES}, agent, RandomAgent(), tmp_path
+    )
 
     def note(event, seconds, **details):
         if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):

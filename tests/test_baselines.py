@@ -118,7 +118,7 @@ def train(agent, state, *progresses, length=8):
         np.random.default_rng(0),
     )
     for progress in progresses:
-        rollout, _ = player.unroll(agent, devices.first_copy(state.params), TASK, length, rng)
+        rollout = player.unroll(agent, devices.first_copy(state.params), TASK, length, rng)
         state, _ = agent.learn(state, rollout, TASK, progress, KEY)
     return state
 

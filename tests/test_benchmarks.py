@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks import flops, timing
+from benchmarks import timing
 from benchmarks.workloads import Workloads
 from tests.helpers import python, tiny
+from tokwm_jax.runs import flops
 from tokwm_jax.runs.config import resolve
 
 
@@ -58,7 +59,7 @@ def test_pytorch_dreams_the_same_dream(aids):
     from benchmarks.torch_rivals import Rival, logit_error
 
     workloads = Workloads(tiny(model__layers=2, model__copy_logit=aids, model__action_everywhere=aids))
-    step = workloads.model_alone(16, 5)
+    step = workloads.step("model_alone", 16, 5)
     step.arguments[1].history.first[:4, -1] = True
     assert logit_error(workloads, step.arguments, Rival(workloads, step.arguments)) < 1e-5
     _, ours = jax.jit(step.function)(*step.arguments)
@@ -84,6 +85,6 @@ def test_the_commands():
     assert long["gflop"] == pytest.approx(10 * short["gflop"], rel=1e-3) and long["horizon"] == 40
 
     result = python("-m", "benchmarks.training", *small, "--only", "act", "iteration")
-    assert "policy updates" in result.stdout and "Collection, steps/s" in result.stdout, result.stderr
+    assert "Blocking transfers" in result.stdout and "Collection, steps/s" in result.stdout, result.stderr
     result = python("-m", "benchmarks.imagination", *small, "--batch", 0)
     assert result.returncode == 2 and "at least 1" in result.stderr

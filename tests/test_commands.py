@@ -100,7 +100,7 @@ def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, t
         ("SIGKILL", "runtime.dataset:zlib.compress", 300),  # collecting the second game
         ("SIGUSR1", "runtime.logs:MetricsLog.add", 9),  # training the tokenizer
         ("SIGTERM", "runtime.logs:MetricsLog.add", 30),  # training the model
-        ("SIGKILL", "protocol.driver:play_episodes", 2),  # evaluating
+        ("SIGKILL", "protocol.scorer:play", 2),  # evaluating
         ("SIGINT", "method.agent:WorldModelAgent.learn", 2),  # in the middle of a game
         ("SIGKILL", "runtime.files:remove_folder", 3),  # saving
         (

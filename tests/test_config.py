@@ -1,6 +1,7 @@
 """Settings as people type them, and mistakes that explain themselves."""
 
 import errno
+import json
 import shutil
 
 import jax
@@ -96,6 +97,10 @@ def test_a_config_file_starts_from_a_preset(preset, tmp_path):
         ("--pretrained . --config.agent=random", "has no use for it"),
         ("--pretrained ~nobody-at-all/x", "names no user's home"),
         ("--workdir runs[1]", "the path holds '['"),
+        ("--config absent.json", "cannot read absent.json"),
+        ("--minutes 0", "expected a number above 0"),
+        ("--minutes nan", "expected a number above 0"),
+        ("--json", "--json goes with --dry-run"),
         ("--seed 1", "unrecognized arguments: --seed"),
     ],
 )
@@ -160,6 +165,54 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):
     assert main(["continual", "--dry-run", "--config", "smoke", "--workdir", str(tmp_path / "run")]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"steps: online 128", "steps: pretraining 512"} <= set(lines) and not (tmp_path / "run").exists()
+
+
+def dry_run(capsys, *words):
+    assert main(["continual", "--dry-run", "--json", "--workdir", "nowhere", "--config", *words]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_the_paper_preset_has_the_updates_to_learn_and_fits_a_small_card(capsys):
+    found = dry_run(capsys, "paper", "--config.precision=bfloat16")
+    assert found["model_updates"] == found["policy_updates"] == 6 * 25_000
+    assert found["most_evaluation_calls"] == 13 * 10_000 < found["training_calls"] == 150_000
+    assert max(found["device_bytes"].values()) < 0.75 * 16e9  # JAX takes three quarters of a card
+
+
+def test_the_gpu_preset_is_twenty_minutes_at_100_teraflops_with_the_papers_networks(capsys):
+    assert 18 < dry_run(capsys, "gpu")["flops"] / 100e12 / 60 < 21
+    gpu, paper = resolve("gpu"), resolve("paper")
+    for part in ("tokenizer", "conditioner", "model", "policy", "targets", "adapt", "imagine"):
+        assert getattr(gpu, part) == getattr(paper, part)
+
+
+@pytest.mark.parametrize(
+    ("agent", "updates", "steps"),
+    [
+        ("random", 0, []),
+        ("examples.table_agent:make", None, []),
+        ("impala", 8, ["act", "policy_update"]),  # 128 steps, 16 to a batch
+        ("clear", 8, ["act", "policy_update"]),
+        ("ewc", 8, ["act", "policy_update", "fisher"]),
+        ("progress_compress", 8, ["act", "policy_update", "fisher", "compress_update"]),
+    ],
+)
+def test_a_dry_run_counts_every_agents_work(agent, updates, steps, capsys):
+    found = dry_run(capsys, "smoke", f"--config.agent={agent}")
+    assert (found["policy_updates"], list(found["work"])) == (updates, steps)
+    assert bool(found["flops"]) == bool(steps) and found["evaluation_episodes"] == 24
+
+
+def test_sprite_tokens_take_no_updates(capsys):
+    found = dry_run(capsys, "laptop")
+    assert (found["tokenizer_updates"], found["policy_updates"]) == (0, 24_000)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [([], "give --config"), (["--workdir", "nowhere"], "holds no run")]
+)
+def test_without_a_config_there_must_be_a_run(words, message, capsys):
+    assert main(["continual", *words]) == 2 and message in capsys.readouterr().err
 
 
 def count(tree):

@@ -126,7 +126,7 @@ def test_eq9_weighs_the_terms_and_skips_resets():
     outcome = Rows(
         jnp.ones((1, 2, 2), int), None, A([[1.0, 0]]), A([[False, True]]), None, A([[True, False]])
     )
-    total, _ = on_one_device(learner.loss, prediction, outcome)
+    total, _ = on_one_device(learner.loss, learner.terms(prediction, outcome), ~outcome.first)
     assert_allclose(total, math.log(4) + 10 * 0.125 + 50 * 0.00223144, rtol=1e-5)
 
 

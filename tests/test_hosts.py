@@ -71,7 +71,7 @@ def test_killed_hosts_end_exactly_as_unbroken_ones(unbroken, tmp_path):
     assert [result.returncode for result in results] == [143, 143], results
     # One dies while saving, so the other is a checkpoint ahead.
     first, second = train(
-        tmp_path, PLAIN, killed("SIGKILL", "protocol.driver:Driver._save", 11), "--config.save_seconds=0"
+        tmp_path, PLAIN, killed("SIGKILL", "protocol.driver:Driver._save", 8), "--config.save_seconds=0"
     )
     assert (first.returncode, second.returncode) == (1, -9) and "lost touch" in first.stderr, first.stderr
     for result in train(tmp_path):
@@ -103,6 +103,7 @@ def test_what_is_wrong_on_one_host_stops_both_and_loses_nothing(unbroken, tmp_pa
 def test_two_hosts_give_the_update_of_one(tmp_path):
     for result in both(*(("-m", "tests.test_devices", tmp_path / f"{host}.npz") for host in (0, 1))):
         assert result.returncode == 0 and result.stdout.split()[-1] == "2", result.stderr
+        assert "host 1, device 0 have drifted" in result.stderr
     for name, expected in updates().items():
         for host in (0, 1):
             found = np.load(tmp_path / f"{host}.npz")[name]

@@ -41,8 +41,9 @@ def test_the_tokenizer_separates_frames_and_trains_all_its_parts(codebook):
     learner = TokenizerLearner(networks, config.pretrain.tokenizer)
     frames = np.broadcast_to(np.array([0, 80, 160, 240], np.uint8)[:, None, None, None], (4, 84, 84, 3))
     start = devices.replicate(jax.jit(learner.init)(KEY))
-    seeded, _ = learner.update((frames, frames), start, KEY)
-    state, _ = learner.update((frames, frames), seeded, KEY)
+    update = devices.parallel(learner.step)
+    seeded, _ = update((frames, frames), start, KEY)
+    state, _ = update((frames, frames), seeded, KEY)
     assert not any(
         same(state.params[part], seeded.params[part]) for part in ("encoder", "decoder", "codebook")
     )

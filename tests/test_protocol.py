@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from tests.helpers import COUNTING, CountingPool, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.core.types import AgentState, EnvOptions, Task
+from tokwm_jax.core.types import Abilities, AgentState, EnvOptions, Task
 from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
-from tokwm_jax.protocol.evaluate import PATIENCE, play_episodes, play_held
-from tokwm_jax.runtime import checkpoint, interrupt
+from tokwm_jax.protocol.evaluate import PATIENCE, Match, play, play_held
+from tokwm_jax.runs import work
+from tokwm_jax.runtime import checkpoint, clock, interrupt
 
 
 class Hashing(RandomAgent):
@@ -59,18 +61,50 @@ def run(folder, agent=None, **changes):
 
 def test_evaluation_takes_one_episode_from_each_environment_however_long():
     env, only_noop = COUNTING.make(EnvOptions(4, 0, 0, 99, False)), np.arange(18) == 0
-    played = play_episodes(RandomAgent(), {}, env, Task(0, False, only_noop), np.random.default_rng(0))
+    play(RandomAgent(), {}, [match := Match(env, Task(0, False, only_noop))], np.random.default_rng(0))
+    played = match.played
     # The first environment could finish twice before the last does once.
     assert played.returns == [300, 1000, 2100, 3600] and played.steps == 3 + 5 + 7 + 9
 
 
-def test_the_blindfold_shows_unbroken_recordings_in_place_of_the_screen():
-    task, rng, seen = Task(0, False, COUNTING.legal), np.random.default_rng(0), []
-    options = EnvOptions(2, 0, 0, 99, False)
-    frames = play_episodes(RandomAgent(), {}, COUNTING.make(options), task, rng, record=(2, 9)).frames
-    agent = Hashing(lambda step, task: seen.append((step.frame[1, 0, 0, 0], step.first[1])))
-    play_episodes(agent, {"hash": 0}, COUNTING.make(options), task, rng, blindfold=frames[::-1])
+class Mixing(RandomAgent):
+    """Counts its steps in its carry, and plays that count plus the game's index."""
+
+    abilities = Abilities(mixed_batches=True)
+
+    def __init__(self):
+        self.shown = []
+
+    def initial_carry(self, batch):
+        return {"own": np.arange(batch), "time": np.array(0)}
+
+    def act(self, params, carry, step, task, key):
+        self.shown.append((step.frame[:, 0, 0, 0].tolist(), step.first.tolist()))
+        actions = (np.asarray(carry["own"]) + int(carry["time"]) + task.game) % 18
+        return actions, carry | {"time": np.asarray(carry["time"]) + 1}, ()
+
+
+def counting(size, game=0, **more):
+    return Match(COUNTING.make(EnvOptions(size, 0, 0, 99, False)), Task(game, True, COUNTING.legal), **more)
+
+
+@pytest.mark.parametrize("mixed", [True, False])
+def test_the_blindfold_shows_unbroken_recordings_in_place_of_the_screen(mixed):
+    agent, sighted = Mixing(), counting(1, record=(2, 9))
+    agent.abilities = Abilities(mixed_batches=mixed)
+    play(agent, {}, [sighted, counting(2, blindfold=sighted)], np.random.default_rng(0))
+    seen = [(frames[-1], first[-1]) for frames, first in agent.shown[-5:]]
     assert seen == [(0, True), (1, False), (2, False), (0, True), (1, False)]
+
+
+def test_all_matches_share_one_call_a_step_in_a_batch_that_shrinks():
+    agent, matches = Mixing(), [counting(12), counting(7, game=5)]
+    play(agent, {}, matches, np.random.default_rng(0))
+    # The longest episode has 25 steps. After 5 steps 15 players are left, and after 13 only 7.
+    assert [len(first) for _, first in agent.shown] == [19] * 5 + [16] * 8 + [8] * 12
+    for match, offset in zip(matches, (0, 12 + 5), strict=True):
+        expected = [sum(100 * t + (offset + i + t) % 18 for t in range(3 + 2 * i)) for i in range(match.size)]
+        assert match.played.returns == expected
 
 
 def test_the_held_control_scores_the_best_legal_action_on_fresh_episodes():
@@ -240,3 +274,41 @@ def test_a_state_that_could_not_resume_exactly_is_refused(leaf, message, tmp_pat
     agent.init = lambda key: AgentState({"w": leaf}, {}, {})
     with pytest.raises(InputError, match=message):
         run(tmp_path, agent)
+
+
+def test_the_dry_runs_count_of_episodes_is_the_logs(tmp_path):
+    cases = [(30, 0, True), (0, 7, True), (1, 3, False), (40, 0, True), (7, 5, True)]
+    for index, (every, closely, controls) in enumerate(cases):
+        changes = {"evaluation__every": every, "evaluation__just_trained_episodes": closely}
+        changes |= {"evaluation__controls": controls, "steps_per_game": 40, "cycles": 1 + index % 2}
+        _, rows = run(tmp_path / str(index), **changes)
+        assert work.evaluation(tiny(**changes))[0] == sum(len(row["returns"]) for row in rows)
+
+
+def test_a_time_limit_saves_and_the_clock_adds_up_over_the_parts(tmp_path, monkeypatch):
+    expected, _ = run(tmp_path / "unbroken")
+    now, timers = [0.0], []
+    monkeypatch.setattr(clock, "monotonic", lambda: now[0])
+    monkeypatch.setattr(interrupt.threading, "Timer", lambda *given: timers.append(given) or Mock())
+
+    class Slow(Hashing):
+        def learn(self, *arguments):
+            now[0] += 100
+            if len(self.lessons) == 3:
+                timers[0][1](*timers[0][2])
+            return super().learn(*arguments)
+
+    with pytest.raises(interrupt.Interrupted) as stop, interrupt.deferred_signals(), interrupt.time_limit(10):
+        run(tmp_path / "broken", Slow())
+    assert stop.value.status == 75 and timers[0][0] == 570
+    facts, _ = run(tmp_path / "broken", Slow())
+    assert facts == expected | {"resumed_at": [56]}
+    assert clock.Clock(tmp_path / "broken").seconds == {"training": 600, "evaluation": 0, "saving": 0}
+
+
+def test_an_agents_metric_does_not_replace_the_step_or_the_game(tmp_path):
+    agent = RandomAgent()
+    agent.learn = lambda state, *rest: (state, {"step": -1, "game": 2})
+    run(tmp_path, agent)
+    row = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[0])
+    assert [row[name] for name in ("step", "game", "agent/step", "agent/game")] == [40, "probe:catch", -1, 2]

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import KEY
+from tests.helpers import KEY, ROOT
 from tokwm_jax.method import sprite_learning
 from tokwm_jax.nets import sprites
 from tokwm_jax.nets.world_model import CellHead
@@ -76,3 +76,17 @@ def test_surroundings_depend_on_offsets_alone():
     # The first wave runs to the right with a period of 32 cells, so 8 cells are a quarter turn.
     np.testing.assert_allclose(found[0, 1:3][:, [0, 33]], [[0, 0.7], [0, -0.7]], atol=1e-6)
     assert not found[2].any() and not found[0, 3:].any()
+
+
+def test_tokens_survive_rounding_and_do_not_depend_on_the_batch():
+    """MsPacman's pellets tie. Another device's rounding stands in as noise in the colours' last bits."""
+    frames, rng = np.load(ROOT / "tests/stored/format1/frames.npz")["MsPacman"], np.random.default_rng(0)
+    fitted = sprite_learning.fit([frames], rng)
+    noisy = fitted._replace(
+        background=(fitted.background * rng.normal(1, 2e-7, fitted.background.shape)).astype("f")
+    )
+    tokenize = jax.jit(sprites.tokenize)
+    expected = np.asarray(tokenize(fitted, frames))
+    assert (expected == np.concatenate([tokenize(noisy, frame[None]) for frame in frames])).all()
+    without = [tokenize(scenes._replace(margin=None), frames) for scenes in (fitted, noisy)]
+    assert (without[0] != without[1]).any()

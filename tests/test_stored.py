@@ -1,6 +1,7 @@
 """What release 0.1.0 stored opens whole, and computes what it computed then."""
 
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -8,12 +9,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tokwm_jax
-from tests.helpers import ROOT, tiny
+from tests.helpers import ROOT, python, tiny
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.types import Step
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.runs import saved
+from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint
 
 STORED = ROOT / "tests" / "stored" / "format1"
@@ -63,10 +65,38 @@ def test_a_pretraining_alone():
 
 
 @pytest.mark.slow
-def test_the_stopped_run_goes_on_to_its_end(tmp_path):
-    folder = shutil.copytree(STORED / "stopped", tmp_path / "run")
-    assert main(["continual", "--config", "smoke", "--workdir", str(folder)]) == 0
+def test_the_stopped_run_goes_on_to_its_end(tmp_path, capsys):
+    folder = shutil.copytree(STORED / "stopped", tmp_path / "my run")
+    assert main(["continual", "--config", "quick", "--workdir", str(folder)]) == 2
+    advised = shlex.split(capsys.readouterr().err.rpartition("with: ")[2])
+    assert advised == ["tokwm", "continual", "--workdir", str(folder)] and main(advised[1:]) == 0
     run = json.loads((folder / "run.json").read_text())
     assert (run["resumed_at"], run["online_steps"]) == ([96], 128)
     before, after = ((place / "evaluations.jsonl").read_text() for place in (STORED / "stopped", folder))
     assert after.startswith(before) and len(after.splitlines()) == 18
+
+
+def test_a_key_that_a_stored_configuration_lacks_means_what_it_did(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    old = resolve(str(STORED / "paper.json"))
+    assert resolve(str(tmp_path / "config.json")) == old != resolve("paper")
+    assert (old.pretrain.model.cooldown, old.pretrain.model.piece, old.imagine.piece) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("command", "name"), [("continual", "sprites"), ("pretrain", "pretraining")])
+def test_a_finished_folder_needs_no_config(command, name, capsys):
+    assert main([command, "--workdir", str(STORED / name)]) == 0
+    assert "is finished" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_old_pretraining_starts_a_run_that_later_needs_neither_it_nor_its_config(tmp_path):
+    config = ["--config", STORED / "sprites" / "config.json", "--pretrained", STORED / "sprites"]
+    arguments = ["continual", "--workdir", tmp_path]
+    stopped = python(
+        "-m", "tests.killed", "SIGTERM", "method.agent:WorldModelAgent.learn", 2, *arguments, *config
+    )
+    assert stopped.returncode == 143, stopped.stderr
+    assert main(list(map(str, arguments))) == 0
+    run = tokwm_jax.load_run(tmp_path)
+    assert run.step == 64 and run.tokenize(frames_of("sprites")).tolist() == EXPECTED["sprites"]["tokens"]

@@ -134,4 +134,5 @@ class Run:
 
 def load_run(folder: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
     """`checkpoint` is `latest`, `best` or `after_game_N`. It only reads, so the run may still be training."""
+    devices.share()
     return Run(saved.load(Path(folder).expanduser(), checkpoint))

@@ -66,7 +66,7 @@ class Ewc(Impala):
         self.weight = config.ewc.weight
         # The loss and the Fisher grow with the batch. Both are put on CORA's scale, so its lambdas hold.
         self.size = config.impala.batch * config.impala.unroll / CORA_BATCH
-        self._add_square = devices.parallel(self._add_squared_gradient)
+        self._add_square = devices.parallel(self.add_squared_gradient)
 
     def merge(self, anchor: Anchor, params: Tree, fisher: Tree) -> Anchor:
         return averaged(anchor, params, fisher)
@@ -94,7 +94,7 @@ class Ewc(Impala):
         params, optimiser, metrics = self.descend(loss, params, training["optimiser"], progress)
         return params, training | {"optimiser": optimiser}, metrics
 
-    def _add_squared_gradient(self, batch: Tree, params: Tree, fisher: Tree) -> Tree:
+    def add_squared_gradient(self, batch: Tree, params: Tree, fisher: Tree) -> Tree:
         def loss(params: Tree) -> Array:
             terms = self.loss(params, batch)[1]
             return terms["actor_loss"] + self.config.impala.value_weight * terms["critic_loss"]

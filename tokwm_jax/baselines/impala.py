@@ -14,7 +14,7 @@ from tokwm_jax.baselines.config import BaselinesConfig, ImpalaConfig
 from tokwm_jax.baselines.network import STACK, Network, Output
 from tokwm_jax.baselines.unrolls import LEAD, Unrolls
 from tokwm_jax.core import devices, rl
-from tokwm_jax.core.types import AgentState, Key, Metrics, Rollout, Step, Task, Tree
+from tokwm_jax.core.types import Abilities, AgentState, Key, Metrics, Rollout, Step, Task, Tree
 from tokwm_jax.runtime import hosts
 
 Loss = Callable[[Tree], tuple[Array, Metrics]]
@@ -53,6 +53,7 @@ def divergence(target: Array, log_probs: Array) -> Array:
 
 class Impala:
     modes: tuple[str, ...] = ("agnostic",)
+    abilities = Abilities(mixed_batches=True, replicated=True)
 
     def __init__(self, config: BaselinesConfig, budget: Budget) -> None:
         self.config, self.budget = config, budget

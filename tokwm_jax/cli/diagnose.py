@@ -25,6 +25,7 @@ TITLES = {"random": "On random play", "agent": "On the agent's own play"}
 
 
 def run(options: argparse.Namespace) -> None:
+    devices.share()
     devices.select("auto")
     devices.cache_compilations()
     loaded = saved.load(options.run, options.checkpoint)

@@ -10,7 +10,7 @@ from tokwm_jax.analysis import tables
 from tokwm_jax.analysis.runs import Evaluation
 from tokwm_jax.core import devices, scores, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.protocol.evaluate import play_episodes
+from tokwm_jax.protocol.evaluate import Match, play
 from tokwm_jax.runs import saved
 from tokwm_jax.viewer import video
 
@@ -22,6 +22,7 @@ VIDEO_STEPS = 4500  # five minutes
 def run(options: argparse.Namespace) -> None:
     if options.video:
         video.check(options.video)
+    devices.share()
     devices.select("auto")
     devices.cache_compilations()
     loaded = saved.load(options.run, options.checkpoint)
@@ -39,7 +40,9 @@ def run(options: argparse.Namespace) -> None:
         place = (options.seed, "evaluate", config.distinct_games.index(name))
         env = game.make(config.env.whole_games(episodes, streams.env_seed(*place), limit))
         task, record = loaded.task(name, mode == "aware"), (1, VIDEO_STEPS) if options.video else (0, 0)
-        played = play_episodes(agent, loaded.params, env, task, streams.generator(*place), record)
+        # On its own, so that a game's score does not depend on which others were asked for.
+        play(agent, loaded.params, [match := Match(env, task, record)], streams.generator(*place))
+        played = match.played
         row = Evaluation(loaded.step, 0, False, name, mode, played.returns)
         results[name] = {
             "mean": row.mean,
@@ -50,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
         if path := options.video:
             if len(chosen) > 1:
                 path = path.with_stem(f"{path.stem}_{re.sub(r'[^A-Za-z0-9.-]', '_', name)}")
-            video.write(path, (video.enlarged(frame) for frame in played.frames[0]))
+            video.write(path, (video.enlarged(frame) for frame in match.frames[0]))
             log.info("Video of the first episode: %s", path)
 
     if options.json:

@@ -32,7 +32,7 @@ def run(arguments: Sequence[str]) -> None:
     # The import waits until here, so that help is quick and `report` needs no JAX.
     module = "tokwm_jax.cli." + ("train" if "config" in options else options.command)
     if options.command in CONFIGURED:
-        with interrupt.deferred_signals():
+        with interrupt.deferred_signals(), interrupt.time_limit(options.minutes):
             importlib.import_module(module).run(options, overrides)
     else:
         importlib.import_module(module).run(options)
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except RunError as error:
         return _fail(f"error: {error}", 1)
     except interrupt.Interrupted as stop:
-        return _fail(f"{stop}. {RESUME}", 128 + stop.number)
+        return _fail(f"{stop}. {RESUME}", stop.status)
     except KeyboardInterrupt:
         return _fail(f"stopped without saving. {RESUME}", 128 + signal.SIGINT)
     except OSError as error:

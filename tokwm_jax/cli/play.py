@@ -21,6 +21,7 @@ def run(options: argparse.Namespace) -> None:
     path = options.video or (None if window.has_screen() else options.run / "play.gif")
     if path:
         video.check(path)
+    devices.share()
     devices.select("auto")
     devices.cache_compilations()
     loaded = saved.load(options.run, options.checkpoint)

@@ -27,6 +27,8 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     folder: Path = options.workdir or Path("runs/studies") / options.study.stem
     if options.sbatch and not options.slurm:
         raise InputError("--sbatch goes with --slurm")
+    if options.minutes and options.slurm:
+        raise InputError('--minutes is for this machine; with --slurm, give --sbatch="--time=N"')
     if (folder / "config.json").exists():
         raise InputError(f"{folder} holds a single run; use another --workdir")
     jobs = study.load(options.study, folder, overrides, options.arms, options.seeds)

@@ -36,6 +36,12 @@ def select(platform: str) -> None:
         )
 
 
+def share() -> None:
+    """Takes a GPU's memory as needed, and not 75% at once: a run may be training on it. JAX's own setting
+    wins. It must come before anything that starts JAX."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def cache_compilations() -> None:
     """Keeps compiled steps between processes, so that a resume starts quickly. JAX's own settings win."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -103,10 +109,13 @@ def gather(part: Array) -> Array:
 
 
 def masked_mean(values: Array, mask: Array) -> Array:
-    """This device's share of a masked mean: its `average` is the mean over the whole batch."""
+    """This device's share of a masked mean: its `average` is the mean over the whole batch.
+
+    The mask may hold weights.
+    """
     mask = jnp.broadcast_to(mask, values.shape)
-    count = jnp.maximum(total(mask.sum()), 1) / jax.lax.axis_size(AXIS)
-    return jnp.where(mask, values, 0).sum() / count
+    count = total(mask.sum())
+    return jnp.where(mask, mask * values, 0).sum() / (jnp.where(count, count, 1) / jax.lax.axis_size(AXIS))
 
 
 def uniform(key: Key, shape: tuple[int, ...]) -> Array:
@@ -115,6 +124,6 @@ def uniform(key: Key, shape: tuple[int, ...]) -> Array:
     return whole[jax.lax.axis_index(AXIS)]
 
 
-def own_key(key: Key) -> Key:
-    """A different key on each device."""
-    return jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+def row_keys(key: Key, rows: int) -> Array:
+    """This device's part of a key for each row of the whole batch."""
+    return jax.random.split(key, (jax.lax.axis_size(AXIS), rows))[jax.lax.axis_index(AXIS)]

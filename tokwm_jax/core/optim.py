@@ -54,6 +54,25 @@ class GroupedAdamW:
         return params, state, {**metrics, "grad_norm": optax.tree.norm(grads)}, other
 
 
+def piece_size(rows: int, most: int) -> int:
+    """The largest that divides `rows` and is at most `most`, where 0 is no limit."""
+    return rows if not 0 < most < rows else next(size for size in range(most, 0, -1) if rows % size == 0)
+
+
+def in_pieces(forward: Callable[[Tree], Tree], batch: Tree, most: int) -> Tree:
+    """`forward(batch)`, for gradient accumulation: only one piece's activations are held at a time.
+
+    Each piece runs again in the backward pass. In return the loss sees the outputs of the whole batch, so
+    statistics such as Eq. 13's are what they would be in one piece.
+    """
+    rows = len(jax.tree.leaves(batch)[0])
+    if (size := piece_size(rows, most)) == rows:
+        return forward(batch)
+    parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    outputs = jax.lax.map(jax.checkpoint(forward, prevent_cse=False), parts)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), outputs)
+
+
 def cosine_factor(progress: float | Array, periods: int) -> Array:
     """Cosine annealing with T_max = `periods`, stepped at equal shares of a game. 0 periods: constant."""
     if periods == 0:

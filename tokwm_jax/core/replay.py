@@ -55,9 +55,11 @@ def add(replay: Replay, game: int, rows: Rows, priority: Tree = 1.0, log_prob: T
     replay.written[game] += length
 
 
-def balanced(games: Sequence[int] | np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` game indices in shares that differ by one at most."""
-    return np.resize(rng.permutation(games), count).astype(np.int32)
+def balanced(
+    games: Sequence[int] | np.ndarray, count: int, rng: np.random.Generator, batches: int = 1
+) -> np.ndarray:
+    """Batches of `count` game indices, end to end. In each, the shares differ by one at most."""
+    return np.concatenate([np.resize(rng.permutation(games), count) for _ in range(batches)], dtype=np.int32)
 
 
 def favouring(replay: Replay, game: int, share: float) -> np.ndarray:
@@ -73,6 +75,32 @@ def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -
     written = replay.written[game]
     time = rng.integers(np.maximum(written - capacity, 0), written)
     return Places(game, rng.integers(envs, size=len(game)), time)
+
+
+def eventful_places(
+    replay: Replay, game: np.ndarray, reach: int, share: float, rng: np.random.Generator
+) -> tuple[Places, np.ndarray]:
+    """Ends of windows, of which `share` hold a reward in their last `reach` rows, and as many a
+    termination. Also gives the weights [B] under which they stand for a uniform draw."""
+    _, envs, capacity = replay.priority.shape
+    env, time = np.zeros((2, len(game)), np.int64)
+    weight = np.zeros(len(game), np.float32)
+    for index in np.unique(game):
+        written, chosen = replay.written[index], game == index
+        stored, count = min(written, capacity), chosen.sum()
+        kinds = replay.rows.reward[index, :, :stored] != 0, replay.rows.terminal[index, :, :stored]
+        events = [kind for kind in kinds if kind.any()]
+        drawn, source = rng.integers(envs * stored, size=count), rng.random(count)
+        for number, kind in enumerate(events):
+            forced = (number * share <= source) & (source < (number + 1) * share)
+            drawn[forced] = rng.choice(np.flatnonzero(kind), forced.sum())
+        # The event may lie anywhere in its window, or the place in a window would betray it.
+        stream, slot = drawn // stored, (drawn % stored + rng.integers(reach, size=count)) % stored
+        inside = stream[:, None], (slot[:, None] - np.arange(reach)) % stored
+        boost = sum(kind[inside].mean(1) * kind.size / np.count_nonzero(kind) for kind in events)
+        weight[chosen] = 1 / (1 - share * len(events) + share * boost)
+        env[chosen], time[chosen] = stream, written - 1 - (written - 1 - slot) % capacity
+    return Places(game, env, time), weight
 
 
 def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.random.Generator) -> Places:

@@ -1,6 +1,7 @@
 """Settings are frozen dataclasses whose fields carry their own meaning and range.
 
-Every default is the `paper` preset's value.
+A default never changes, because a stored configuration that lacks a key means it: it is what release 0.1.0
+did. Presets, `paper` among them, are departures from the defaults, and may be retuned.
 """
 
 import dataclasses

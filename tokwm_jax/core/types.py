@@ -72,6 +72,22 @@ class Agent(Protocol):
         """`progress` is the share of the current game's steps taken before this rollout."""
 
 
+class Abilities(NamedTuple):
+    """What the package's own agents can do beyond `Agent`. They say so in an attribute, `abilities`."""
+
+    # `act` takes a Task with a row for each player, and a carry's arrays are scalars or have such rows.
+    mixed_batches: bool = False
+    # `learn` needs only T of the steps, and takes a function to call while the device works.
+    overlap: bool = False
+    # Its `params` and `training` are meant to be bit-identical on all devices and hosts.
+    replicated: bool = False
+
+
+def abilities(agent: Agent) -> Abilities:
+    declared = getattr(agent, "abilities", None)
+    return declared if isinstance(declared, Abilities) else Abilities()
+
+
 class Env(Protocol):
     """A pool of environments. Its seed and the actions it was given determine its whole state.
 

@@ -57,6 +57,8 @@ def summarise(scored: Scored) -> dict[str, float | None]:
         if count
         else None,
         "reward_skill": _skill(scored.reward_predicted, scored.reward),
+        "reward_rate_predicted": ratio(scored.reward_predicted.sum(), count),
+        "reward_rate_real": ratio(scored.reward.sum(), count),
         "done_precision": ratio(hits, called.sum()),
         "done_recall": ratio(hits, terminal.sum()),
         "done_f1": ratio(2 * hits, called.sum() + terminal.sum()),
@@ -99,7 +101,8 @@ def validate(
             learner.targets.done_probability(prediction.done_logit),
             target.terminal,
         )
-        return ~target.first, Scored(loss, loss, *tokens, *heads)
+        scored = ~target.first, Scored(loss, loss, *tokens, *heads)
+        return jax.tree.map(lambda x: x[:, 1:], scored)  # as in training, the first row is only context
 
     def score(rows: replay.Rows, game: np.ndarray) -> Tree:
         return jax.device_get(measure(model, scale, Windows(rows, game, known)))
@@ -112,7 +115,7 @@ def validate(
             # The padding points at row 0, which is no transition.
             time = np.concatenate([ends[start : start + BATCH], np.zeros(BATCH, int)])[:BATCH]
             places = replay.Places(np.full(BATCH, index, np.int32), np.zeros(BATCH, int), time)
-            rows = replay.windows(store, places, networks.lead_in + 2 * window + 1)
+            rows = replay.windows(store, places, networks.lead_in + 2 * window + 2)
             valid, scored = score(rows, places.game)
             _, misled = score(rows._replace(action=other_actions(rows.action, game.legal, rng)), places.game)
             measured.append((valid, scored._replace(wrong_action_loss=misled.token_loss)))

@@ -1,7 +1,7 @@
 """Stage 2, Algorithm 2: collect, update the model on real data, update the policy in imagination."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,14 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core import replay, reward_scale, rl, streams
-from tokwm_jax.core.types import AgentState, Game, Key, Metrics, Rollout, Step, Task, Tree
+from tokwm_jax.core import devices, replay, reward_scale, rl, streams
+from tokwm_jax.core.types import (
+    NUM_ACTIONS,
+    Abilities,
+    AgentState,
+    Game,
+    Key,
+    Metrics,
+    Rollout,
+    Step,
+    Task,
+    Tree,
+)
 from tokwm_jax.method import model_learning
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.imagination import History
-from tokwm_jax.method.model_learning import ModelLearner, ModelState
+from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
+from tokwm_jax.method.policy_learning import PolicyBatch, PolicyLearner, PolicyState
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.nets.transformer import Cache
@@ -34,6 +45,20 @@ class Params(NamedTuple):
 class Optimisers(NamedTuple):
     model: Tree
     policy: Tree
+
+
+class Learning(NamedTuple):
+    """What a round of updates changes."""
+
+    model: ModelState
+    policy: PolicyState
+
+
+class Round(NamedTuple):
+    """[B, updates]: the batch comes first, because devices split it."""
+
+    model: ModelBatch
+    policy: PolicyBatch
 
 
 class Carry(NamedTuple):
@@ -65,7 +90,14 @@ def _priority(sigma: Array) -> np.ndarray:
     return np.nan_to_num(np.asarray(sigma), nan=1.0)
 
 
+def _side_by_side(batches: Tree, count: int) -> Tree:
+    """From `count` batches end to end, to [B, count]."""
+    return jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]).swapaxes(0, 1), batches)
+
+
 class WorldModelAgent:
+    abilities = Abilities(mixed_batches=True, overlap=True, replicated=True)
+
     def __init__(
         self, config: MethodConfig, games: Sequence[Game], weights: Weights, envs: int, steps: int
     ) -> None:
@@ -84,7 +116,7 @@ class WorldModelAgent:
         alpha, legal = config.adapt.alpha, np.stack([game.legal for game in games])
         self.model_learner = ModelLearner(self.networks, config.adapt, config.targets, alpha)
         self.policy_learner = PolicyLearner(self.networks, config.imagine, config.targets, alpha, legal)
-        self._compiled_act = jax.jit(self._act)
+        self._compiled_act, self.compiled_update = jax.jit(self._act), devices.parallel(self.update)
         self._cache_shapes = functools.cache(self.networks.policy_cache_shapes)
 
     def init(self, key: Key) -> AgentState:
@@ -113,7 +145,8 @@ class WorldModelAgent:
 
     def _act(self, needed: Tree, carry: Carry, frame: Array, first: Array, task: Task, key: Key) -> Tree:
         tokenizer, conditioner, policy = needed
-        game, known, legal = (jnp.broadcast_to(x, (len(frame), *x.shape)) for x in task)
+        game, known = (jnp.broadcast_to(x, first.shape) for x in (task.game, task.known))
+        legal = jnp.broadcast_to(task.legal, (len(first), NUM_ACTIONS))
         known &= "aware" in self.modes
         tokens = self.networks.tokenize(tokenizer, frame)
         history = carry.history.push(tokens, first)
@@ -125,36 +158,68 @@ class WorldModelAgent:
         log_prob = jnp.take_along_axis(decision.log_probs[:, 0], action[:, None], 1)[:, 0]
         return action, Carry(history, cache), Extras(tokens, decision.sigma[:, 0], log_prob)
 
-    def learn(
-        self, state: AgentState, rollout: Rollout, task: Task, progress: float, key: Key
-    ) -> tuple[AgentState, Metrics]:
-        params, optimisers, store = state
-        config, rng, game = self.config, np.random.default_rng(key), int(task.game)
-        own = hosts.own_generator(rng)
-        _, reward, first, last, terminal = (x[:, :-1] for x in rollout.steps)
-        rows = replay.Rows(rollout.extras.tokens, rollout.actions, reward, first, last, terminal)
-        replay.add(store, game, rows, _priority(rollout.extras.sigma), rollout.extras.log_prob)
-        games = {"all": replay.favouring(store, game, config.current_share), "current": np.array([game])}
-        logged: dict[str, list[Metrics]] = {"model": [], "policy": []}
+    def sample(
+        self, store: replay.Replay, game: int, rng: np.random.Generator
+    ) -> tuple[replay.Places, Round]:
+        """All the batches of a round, and where its start states lie."""
+        adapt, imagine = self.config.adapt, self.config.imagine
+        games = {"all": replay.favouring(store, game, self.config.current_share), "current": np.array([game])}
+        model = self.model_learner.sample(store, games[adapt.games], rng, adapt.updates)
+        places, policy = self.policy_learner.sample(store, games[imagine.games], rng, imagine.updates)
+        return places, Round(_side_by_side(model, adapt.updates), _side_by_side(policy, imagine.updates))
 
-        model = ModelState(params.plastic, optimisers.model, params.scale)
-        for _ in range(config.adapt.updates):
-            batch = self.model_learner.sample(store, games[config.adapt.games], own)
-            model, metrics = self.model_learner.update(batch, model, params.frozen, streams.draw_key(rng))
-            logged["model"].append(metrics)
+    def update(
+        self, batches: Round, state: Learning, frozen: Tree, progress: Array, key: Key
+    ) -> tuple[Learning, Metrics, Array]:
+        """A round: the model's updates, then the policy's. Also gives each start state's new priority."""
+        model_batches, policy_batches = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), batches)
+        model_key, policy_key = jax.random.split(key)
 
-        policy = PolicyState(params.policy, optimisers.policy)
-        for _ in range(config.imagine.updates):
-            places, drawn = self.policy_learner.sample(store, games[config.imagine.games], own)
-            fixed = (params.frozen, model.plastic, model.scale, np.float32(progress), streams.draw_key(rng))
-            policy, metrics, sigma = self.policy_learner.update(drawn, policy, *fixed)
-            replay.set_priority(store, places, hosts.own_rows(_priority(sigma)))
-            logged["policy"].append(metrics)
+        def update_model(state: ModelState, given: tuple[ModelBatch, Key]) -> tuple[ModelState, Metrics]:
+            return self.model_learner.step(given[0], state, frozen, given[1])
 
+        keys = jax.random.split(model_key, self.config.adapt.updates)
+        model, model_metrics = jax.lax.scan(update_model, state.model, (model_batches, keys))
+
+        def update_policy(state: PolicyState, given: tuple[PolicyBatch, Key]) -> tuple[PolicyState, Tree]:
+            fixed = frozen, model.plastic, model.scale, progress
+            state, metrics, sigma = self.policy_learner.step(given[0], state, *fixed, given[1])
+            return state, (metrics, sigma)
+
+        keys = jax.random.split(policy_key, self.config.imagine.updates)
+        policy, (policy_metrics, sigma) = jax.lax.scan(update_policy, state.policy, (policy_batches, keys))
+        logged = {"model": model_metrics, "policy": policy_metrics}
         means = {
-            f"{part}/{name}": np.mean([metrics[name] for metrics in updates])
-            for part, updates in jax.device_get(logged).items()
-            for name in updates[0]
+            f"{part}/{name}": x.mean() for part, metrics in logged.items() for name, x in metrics.items()
         }
+        return Learning(model, policy), means, sigma.T
+
+    def learn(
+        self,
+        state: AgentState,
+        rollout: Rollout,
+        task: Task,
+        progress: float,
+        key: Key,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> tuple[AgentState, Metrics]:
+        """One compiled call, during which `meanwhile` runs. The metrics stay on the device."""
+        params, optimisers, store = state
+        rng, game, extras = np.random.default_rng(key), int(task.game), rollout.extras
+        _, reward, first, last, terminal = (x[:, : rollout.actions.shape[1]] for x in rollout.steps)
+        rows = replay.Rows(extras.tokens, rollout.actions, reward, first, last, terminal)
+        replay.add(store, game, rows, _priority(extras.sigma), extras.log_prob)
+        places, batches = self.sample(store, game, hosts.own_generator(rng))
+
+        learning = Learning(
+            ModelState(params.plastic, optimisers.model, params.scale),
+            PolicyState(params.policy, optimisers.policy),
+        )
+        (model, policy), metrics, sigma = self.compiled_update(
+            batches, learning, params.frozen, np.float32(progress), streams.draw_key(rng)
+        )
+        meanwhile()
+        if self.config.imagine.prioritised:
+            replay.set_priority(store, places, hosts.own_rows(_priority(sigma)).T.ravel())
         params = params._replace(plastic=model.plastic, policy=policy.policy, scale=model.scale)
-        return AgentState(params, Optimisers(model.optimiser, policy.optimiser), store), means
+        return AgentState(params, Optimisers(model.optimiser, policy.optimiser), store), metrics

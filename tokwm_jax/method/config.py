@@ -18,6 +18,12 @@ class ModelPretrainingConfig(ModelLearningConfig):
     reward_weight: float = stated(1.0, "lambda_r of Eq. 9", at_least=0)
     done_weight: float = stated(1.0, "lambda_d of Eq. 9", at_least=0)
     updates: int = chosen(20_000, "updates in all", at_least=1)
+    cooldown: float = chosen(
+        0.0, "last share of them, over which the rates fall to 0 and the heads settle", at_least=0, at_most=1
+    )
+
+    def rate_factor(self, done: int) -> float:
+        return min((self.updates - done) / (self.cooldown * self.updates), 1.0) if self.cooldown else 1.0
 
 
 @dataclasses.dataclass(frozen=True)

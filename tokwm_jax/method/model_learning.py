@@ -24,6 +24,11 @@ from tokwm_jax.runtime import hosts
 
 ADAPTED = ("trunk", "token_head")  # frozen online, and reached through LoRA
 
+# Of a batch's windows, the share that is drawn to hold a reward, and the share for a termination. Clipping
+# and Adam's short memory both shrink a gradient that is rare and large, so the heads would learn that such
+# events are rarer than they are. Drawn often and weighted down, they give the same loss in even gradients.
+EVENT_SHARE = 0.125
+
 
 @dataclasses.dataclass(frozen=True)
 class TargetsConfig:
@@ -46,6 +51,7 @@ class ModelLearningConfig:
     """Table 14's online values."""
 
     batch: int = stated(32, "windows in a batch", at_least=1)
+    piece: int = chosen(0, "most of them that a device holds activations for at once; 0 is all", at_least=0)
     trunk_rate: float = stated(1e-4, "learning rate of the trunk, or its adapters", at_least=0)
     token_head_rate: float = stated(1e-4, "learning rate of the token head, or its adapter", at_least=0)
     heads_rate: float = stated(1e-5, "learning rate of the reward and done heads", at_least=0)
@@ -62,6 +68,11 @@ class Windows(NamedTuple):
     rows: Rows  # [B, T]
     game: np.ndarray  # int32 [B]
     known: np.ndarray  # bool [B]: whether the networks are told the game
+
+
+class ModelBatch(NamedTuple):
+    windows: Windows  # the lead-in, the context, then `window + 1` rows
+    weight: np.ndarray  # float32 [B]
 
 
 class ModelState(NamedTuple):
@@ -105,15 +116,22 @@ class ModelLearner:
             },
             config.clip,
         )
-        self.update = devices.parallel(self.step)
 
-    def sample(self, store: Replay, games: np.ndarray, rng: np.random.Generator) -> Windows:
-        """Windows of H + 1 rows, balanced over `games`."""
-        ends = replay.uniform_places(store, replay.balanced(games, hosts.share(self.config.batch), rng), rng)
-        return gather_windows(self.networks, store, ends, self.networks.config.model.window + 1, rng)
+    def sample(
+        self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int = 1
+    ) -> ModelBatch:
+        """Windows of H transitions, balanced over `games`.
+
+        One more row goes before them, unscored. In play the model always has an earlier frame, and so a
+        velocity; without that row the first transition would have none.
+        """
+        window = self.networks.config.model.window
+        game = replay.balanced(games, hosts.share(self.config.batch), rng, batches)
+        ends, weight = replay.eventful_places(store, game, window, EVENT_SHARE, rng)
+        return ModelBatch(gather_windows(self.networks, store, ends, (window > 1) + window + 1, rng), weight)
 
     def predict(
-        self, model: Tree, scale: RewardScale, batch: Tree, dropout_key: Key | None = None
+        self, model: Tree, scale: RewardScale, batch: Tree, dropout_keys: Array | None = None
     ) -> tuple[Prediction, Rows]:
         """Predictions for each window, and the rows that they predict, with rewards scaled.
 
@@ -124,38 +142,54 @@ class ModelLearner:
         given = jax.tree.map(lambda x: x[:, start:-1], rows)
         outcome = jax.tree.map(lambda x: x[:, start + 1 :], rows)
         prediction, _ = self.networks.predict(
-            model, given.tokens, given.action, given.first, film, None, dropout_key
+            model, given.tokens, given.action, given.first, film, None, dropout_keys
         )
         divisor = reward_scale.divisors(scale, self.targets.scale_floor)[batch.game, None]
         return prediction, outcome._replace(reward=outcome.reward / divisor)
 
-    def loss(self, prediction: Prediction, outcome: Tree) -> tuple[Array, Metrics]:
-        """Eq. 9."""
-        targets = self.targets
-        terms = {
+    def terms(self, prediction: Prediction, outcome: Tree) -> Metrics:
+        """The parts of Eq. 9, and what the log sets beside them, for the H scored transitions: [B, H]."""
+        window, targets = self.networks.config.model.window, self.targets
+        prediction, outcome = jax.tree.map(lambda x: x[:, -window:], (prediction, outcome))
+        return {
             "token_loss": losses.token_loss(prediction.token_logits, outcome.tokens),
             "reward_loss": losses.reward_loss(prediction.reward, outcome.reward, targets.huber_delta),
             "done_loss": losses.done_loss(
                 prediction.done_logit, outcome.terminal, targets.focal_alpha, targets.focal_gamma
             ),
+            "reward_rate_predicted": prediction.reward,
+            "reward_rate_real": outcome.reward,
             "done_rate_predicted": targets.done_probability(prediction.done_logit),
             "done_rate_real": outcome.terminal.astype(jnp.float32),
         }
-        means = {name: devices.masked_mean(term, ~outcome.first) for name, term in terms.items()}
+
+    def loss(self, terms: Metrics, weights: Array) -> tuple[Array, Metrics]:
+        """Eq. 9."""
+        means = {name: devices.masked_mean(term, weights) for name, term in terms.items()}
         weighted = (
             self.config.reward_weight * means["reward_loss"] + self.config.done_weight * means["done_loss"]
         )
         return means["token_loss"] + weighted, means
 
-    def step(self, batch: Tree, state: ModelState, frozen: Tree, key: Key) -> tuple[ModelState, Metrics]:
+    def step(
+        self, batch: ModelBatch, state: ModelState, frozen: Tree, key: Key, rate_factor: float | Array = 1.0
+    ) -> tuple[ModelState, Metrics]:
+        windows, rows = batch.windows, batch.windows.rows
         # The padding that `replay.windows` repeats is `first`, and so are rows that no action earned.
-        earned = jnp.where(batch.rows.first, 0, batch.rows.reward)
-        scale = reward_scale.update(state.scale, earned, batch.game, self.targets.scale_decay)
+        earned = jnp.where(rows.first, 0, rows.reward)
+        scale = reward_scale.update(state.scale, earned, jnp.asarray(windows.game), self.targets.scale_decay)
+        weights = jnp.where(rows.first[:, -self.networks.config.model.window :], 0, batch.weight[:, None])
+        given = windows, devices.row_keys(key, len(weights))
 
         def loss(plastic: Tree) -> tuple[Array, tuple[Metrics, None]]:
             model = assemble(frozen, plastic, self.lora_alpha)
-            value, metrics = self.loss(*self.predict(model, scale, batch, devices.own_key(key)))
+            terms = optim.in_pieces(
+                lambda part: self.terms(*self.predict(model, scale, *part)), given, self.config.piece
+            )
+            value, metrics = self.loss(terms, weights)
             return value, (metrics, None)
 
-        plastic, optimiser, metrics, _ = self.optimiser.descend(loss, state.plastic, state.optimiser)
+        plastic, optimiser, metrics, _ = self.optimiser.descend(
+            loss, state.plastic, state.optimiser, rate_factor
+        )
         return ModelState(plastic, optimiser, scale), metrics

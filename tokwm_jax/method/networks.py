@@ -1,6 +1,7 @@
 """The four networks, built from one configuration and called with plain parameter trees."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -12,11 +13,14 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import chosen, require_multiple
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Key, Tree
 from tokwm_jax.nets import attention, sprites
+from tokwm_jax.nets.attention import Shape
 from tokwm_jax.nets.conditioner import Conditioner, ConditionerConfig, Film
 from tokwm_jax.nets.policy import Decision, Policy, PolicyConfig
 from tokwm_jax.nets.tokenizer import TOKENS, Tokenizer, TokenizerConfig
 from tokwm_jax.nets.transformer import Cache
 from tokwm_jax.nets.world_model import ModelConfig, Prediction, WorldModel
+
+CACHED_FRAMES = 16  # a CPU tokenizes more than these up to four times slower, as they leave its cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,16 +51,31 @@ class NetworksConfig:
         if self.policy.surroundings and (self.tokenizer.kind, self.policy.pooling) != ("sprites", "dense"):
             raise InputError("policy.surroundings needs tokenizer.kind=sprites and policy.pooling=dense")
 
+    def attention_shapes(self) -> tuple[Shape, ...]:
+        """Each way in which the networks attend: over a sequence, within a frame, and against a cache."""
+        model, policy, slots = self.model, self.policy, TOKENS + 1
+        lengths = [(model.heads, (model.window + 1) * slots, 0), (model.heads, slots, model.window * slots)]
+        lengths += [(policy.heads, TOKENS, 0)] * bool(policy.frame_layers)
+        lengths += [(policy.heads, policy.window + 1, 0), (policy.heads, 1, policy.window)] * bool(
+            policy.temporal_layers
+        )
+        return tuple(
+            Shape(heads, model.width // heads, queries, cached or queries)
+            for heads, queries, cached in lengths
+        )
+
     def attention_kernel(self) -> str:
         """Either "xla" or "cudnn". cuDNN has no fallback of its own, so its rules are checked here."""
         if self.attention == "xla":
             return "xla"
         sizes = [self.model.width // heads for heads in (self.model.heads, self.policy.heads)]
         needs = {
-            "an NVIDIA GPU, Ampere or later, on which its trial passes": attention.flash_works(),
+            "an NVIDIA GPU, Ampere or later": devices.is_ampere_or_later(),
             "precision=bfloat16": devices.compute_dtype(self.precision) == jnp.bfloat16,
             "head sizes that are multiples of 8, up to 128": all(map(attention.flash_accepts, sizes)),
         }
+        if all(needs.values()):
+            needs["its trial to pass"] = attention.flash_works(self.attention_shapes())
         missing = [need for need, met in needs.items() if not met]
         if self.attention == "cudnn" and missing:
             raise InputError(f"attention=cudnn needs {' and '.join(missing)}; use attention=auto")
@@ -79,9 +98,20 @@ class Networks:
         self.lead_in = config.conditioner.history - 1  # frames before a window that only `film` reads
 
     def tokenize(self, tokenizer: Tree, frames: Array) -> Array:
+        if len(frames) <= CACHED_FRAMES or jax.default_backend() != "cpu":
+            return self._tokenize(tokenizer, frames)
+        padded = jnp.pad(frames, [(0, -len(frames) % CACHED_FRAMES)] + [(0, 0)] * 3)
+        parts = padded.reshape(-1, CACHED_FRAMES, *frames.shape[1:])
+        tokens = jax.lax.map(functools.partial(self._tokenize, tokenizer), parts)
+        return tokens.reshape(len(padded), -1)[: len(frames)]
+
+    def _tokenize(self, tokenizer: Tree, frames: Array) -> Array:
         if self.sprites:
             return sprites.tokenize(sprites.Scenes(**tokenizer), frames)
-        tokens: Any = self.tokenizer.apply({"params": tokenizer}, frames, method="tokenize")
+        # With fewer bits, the nearest code would depend on the device.
+        exact = self.tokenizer.clone(dtype=jnp.float32)
+        with jax.default_matmul_precision("highest"):
+            tokens: Any = exact.apply({"params": tokenizer}, frames, method="tokenize")
         return tokens
 
     def decode(self, tokenizer: Tree, tokens: Array) -> Array:
@@ -103,12 +133,10 @@ class Networks:
         first: Array,
         film: Film,
         cache: Cache | None = None,
-        dropout_key: Key | None = None,
+        dropout_keys: Array | None = None,
     ) -> tuple[Prediction, Cache]:
-        train = dropout_key is not None
-        rngs = None if dropout_key is None else {"dropout": dropout_key}
         result: Any = self.world_model.apply(
-            {"params": model}, tokens, actions, first, film, cache, train, rngs=rngs
+            {"params": model}, tokens, actions, first, film, cache, dropout_keys
         )
         return result
 

@@ -33,6 +33,7 @@ class PolicyLearningConfig:
         "all", "imagine all games so far (rehearsal), or the current one", choices=("all", "current")
     )
     batch: int = stated(128, "imagined rollouts in a batch", at_least=1)
+    piece: int = chosen(0, "most of them that a device holds activations for at once; 0 is all", at_least=0)
     siblings: int = chosen(
         1,
         "rollouts that share a start state and the model's luck, and are judged against each other",
@@ -127,18 +128,17 @@ class PolicyLearner:
         self.lora_alpha, self.legal = lora_alpha, legal
         groups = {"trunk": (config.rate, config.weight_decay), "heads": (config.rate, 0.0)}
         self.optimiser = optim.GroupedAdamW(groups, config.clip)
-        self.update = devices.parallel(self.step)
 
     def sample(
-        self, store: Replay, games: np.ndarray, rng: np.random.Generator
+        self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int = 1
     ) -> tuple[Places, PolicyBatch]:
         """Balanced over `games`. Also says where the start states lie."""
         siblings = self.config.siblings
-        game = replay.balanced(games, hosts.share(self.config.batch) // siblings, rng)
+        game = replay.balanced(games, hosts.share(self.config.batch) // siblings, rng, batches)
         starts = replay.start_places(store, game, self.config.prioritised, rng)
         start = gather_windows(self.networks, store, starts, imagination.context_length(self.networks), rng)
         starts, start = jax.tree.map(lambda x: x.repeat(siblings, 0), (starts, start))
-        played = real_transitions.sample(self.networks, self.config.real, store, games, rng)
+        played = real_transitions.sample(self.networks, self.config.real, store, games, rng, batches)
         return starts, PolicyBatch(start, played)
 
     def review(self, model: Tree, policy: Tree, start: Tree, dream: Dream, legal: Array) -> Decision:
@@ -185,7 +185,8 @@ class PolicyLearner:
         done = self.targets.done_probability(dream.done_logit)
 
         def loss(policy: Tree) -> tuple[Array, tuple[Metrics, Array]]:
-            decision = self.review(model, policy, start, dream, legal)
+            dreamt = start, dream, legal
+            decision = optim.in_pieces(lambda part: self.review(model, policy, *part), dreamt, config.piece)
             value, metrics = actor_critic_loss(
                 config, decision, dream.action, dream.reward, done, legal, self._groups(start.game)
             )

@@ -1,7 +1,7 @@
 """What pretraining hands to stage 2."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +50,13 @@ def shapes(config: MethodConfig, games: int) -> Weights:
     )
 
 
+def as_stored(weights: Weights, names: Iterable[str]) -> Weights:
+    """The shapes of what a checkpoint with these arrays holds: sprite tokens of 0.1.0 lack their margin."""
+    if any(name.endswith("tokenizer/margin") for name in names):
+        return weights
+    return weights._replace(tokenizer={name: x for name, x in weights.tokenizer.items() if name != "margin"})
+
+
 def save(folder: Path, pretrained: Pretrained, config: MethodConfig) -> None:
     facts = {"games": pretrained.games, "steps": pretrained.steps, "settings": _binding(config)}
     checkpoint.write(folder / FOLDER, pretrained.weights, facts)
@@ -65,7 +72,7 @@ def load(folder: Path, config: MethodConfig) -> Pretrained:
     arrays, facts = checkpoint.read(path)
     if different := settings.differences(facts["settings"], _binding(config), MethodConfig()):
         raise InputError(f"the pretrained model in {folder} does not fit: {'; '.join(different.values())}")
-    weights = checkpoint.fill(shapes(config, len(facts["games"])), arrays)
+    weights = checkpoint.fill(as_stored(shapes(config, len(facts["games"])), arrays), arrays)
     return Pretrained(weights, tuple(facts["games"]), facts["steps"])
 
 

@@ -18,7 +18,8 @@ from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 from tokwm_jax.nets.tokenizer import TOKENS
-from tokwm_jax.runtime import checkpoint, hosts, interrupt
+from tokwm_jax.runtime import checkpoint, hosts, interrupt, replicas
+from tokwm_jax.runtime.clock import Clock
 from tokwm_jax.runtime.dataset import Dataset
 from tokwm_jax.runtime.logs import MetricsLog
 from tokwm_jax.runtime.progress import Progress
@@ -55,10 +56,16 @@ def tokenized(networks: Networks, tokenizer: Tree, parts: Sequence[Part]) -> rep
 
 class Pretrainer:
     def __init__(
-        self, config: MethodConfig, data: Sequence[Dataset], folder: Path, seed: int, save_seconds: float
+        self,
+        config: MethodConfig,
+        data: Sequence[Dataset],
+        folder: Path,
+        seed: int,
+        save_seconds: float,
+        clock: Clock,
     ) -> None:
         self.config, self.folder, self.seed, self.save_seconds = config, folder, seed, save_seconds
-        self.networks = Networks(config, len(data))
+        self.networks, self.clock = Networks(config, len(data)), clock
         self.model_learner = ModelLearner(self.networks, config.pretrain.model, config.targets)
         self.training, self.validation = [], []
         for index, game in enumerate(data):
@@ -74,8 +81,9 @@ class Pretrainer:
             return self._fit_sprites()
         config = self.config.pretrain.tokenizer
         learner = TokenizerLearner(self.networks, config)
+        step = devices.parallel(learner.step)
 
-        def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
+        def update(state: Tree, done: int, rng: np.random.Generator) -> tuple[Tree, Metrics]:
             own = hosts.own_generator(rng)
             counts = np.bincount(replay.balanced(range(len(self.training)), hosts.share(config.batch), own))
             drawn = [
@@ -85,7 +93,7 @@ class Pretrainer:
             frames = earlier = np.concatenate([data.frames(rows) for data, rows in drawn])
             if config.motion_weight != 1:
                 earlier = np.concatenate([data.frames(data.earlier(rows)) for data, rows in drawn])
-            return learner.update((frames, earlier), state, streams.draw_key(rng))
+            return step((frames, earlier), state, streams.draw_key(rng))
 
         frames = hosts.gather(sum(len(part.indices) for part in self.training)).sum()
         updates = math.ceil(config.epochs * frames / config.batch)
@@ -102,11 +110,12 @@ class Pretrainer:
     def train_model(self, tokenizer: Tree) -> ModelState:
         """Stage 1b. The tokenizer is no part of what is trained."""
         learner, store = self.model_learner, tokenized(self.networks, tokenizer, self.training)
-        games = np.arange(len(self.training))
+        games, step = np.arange(len(self.training)), devices.parallel(learner.step)
 
-        def update(state: Tree, rng: np.random.Generator) -> tuple[Tree, Metrics]:
+        def update(state: Tree, done: int, rng: np.random.Generator) -> tuple[Tree, Metrics]:
             batch = learner.sample(store, games, hosts.own_generator(rng))
-            return learner.update(batch, state, {}, streams.draw_key(rng))
+            factor = np.float32(self.config.pretrain.model.rate_factor(done))
+            return step(batch, state, {}, streams.draw_key(rng), factor)
 
         model = jax.jit(self.networks.init_model)(streams.key(self.seed, "model"))
         state = ModelState(model, jax.jit(learner.optimiser.init)(model), reward_scale.initial(len(games)))
@@ -118,7 +127,7 @@ class Pretrainer:
         self,
         stage: str,
         state: Tree,
-        update: Callable[[Tree, np.random.Generator], tuple[Tree, Metrics]],
+        update: Callable[[Tree, int, np.random.Generator], tuple[Tree, Metrics]],
         updates: int,
         tokenizer_sha256: str | None = None,
     ) -> Tree:
@@ -137,8 +146,11 @@ class Pretrainer:
             return devices.first_copy(state)
 
         def save() -> None:
+            nonlocal state
+            state = replicas.realigned(state)
             facts = {"done": done, "log": log.state(), "tokenizer_sha256": tokenizer_sha256}
             checkpoints.save(state, facts)
+            self.clock.save()
 
         with (
             contextlib.closing(MetricsLog(self.folder, stage, logged, done)) as log,
@@ -147,9 +159,9 @@ class Pretrainer:
         ):
             while done < updates:
                 safe_point()
-                state, metrics = update(state, streams.generator(self.seed, f"{stage} update", done))
+                state, metrics = update(state, done, streams.generator(self.seed, f"{stage} update", done))
                 done += 1
-                log.add(jax.device_get(metrics), done)
+                log.add(metrics, done)
                 if done % math.ceil(updates / LOG_ROWS) == 0 or done == updates:
                     progress.update(done, f"loss {log.write(done)['loss']:.4g}")
                 else:

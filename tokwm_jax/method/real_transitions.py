@@ -38,11 +38,16 @@ class RealBatch(NamedTuple):
 
 
 def sample(
-    networks: Networks, config: RealConfig, store: replay.Replay, games: np.ndarray, rng: np.random.Generator
+    networks: Networks,
+    config: RealConfig,
+    store: replay.Replay,
+    games: np.ndarray,
+    rng: np.random.Generator,
+    batches: int = 1,
 ) -> RealBatch | None:
     if not config.batch:
         return None
-    ends = replay.uniform_places(store, replay.balanced(games, hosts.share(config.batch), rng), rng)
+    ends = replay.uniform_places(store, replay.balanced(games, hosts.share(config.batch), rng, batches), rng)
     windows = gather_windows(networks, store, ends, networks.config.policy.window + config.length, rng)
     return RealBatch(windows, replay.log_probs(store, ends, config.length + 1)[:, :-1])
 

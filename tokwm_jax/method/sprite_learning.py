@@ -44,4 +44,4 @@ def fit(games: Sequence[np.ndarray], rng: np.random.Generator) -> sprites.Scenes
         background = np.median(frames, 0)
         spread = np.abs(frames - background).mean(0) + SPREAD_FLOOR
         scenes.append(sprites.Scenes(background, spread, choose_colours(frames, background, rng)))
-    return jax.tree.map(lambda *rows: np.stack(rows), *scenes)
+    return jax.tree.map(lambda *rows: np.stack(rows), *scenes)._replace(margin=np.float32(sprites.MARGIN))

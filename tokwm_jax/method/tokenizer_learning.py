@@ -69,7 +69,6 @@ class TokenizerLearner:
         codebook = (config.codebook_rate if config.codebook == "gradient" else 0.0, 0.0)
         groups = {"encoder": coder, "decoder": coder, "codebook": codebook}
         self.optimiser = optim.GroupedAdamW(groups, None, betas=(0.9, 0.999))
-        self.update = devices.parallel(self.step)
 
     def init(self, key: Key) -> TokenizerState:
         params, codes = self.networks.init_tokenizer(key), self.networks.config.tokenizer.codes

@@ -7,15 +7,17 @@ the result is [B, query length, heads, head size].
 import functools
 import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
 from jax import Array
 
-from tokwm_jax.core import devices
-
 log = logging.getLogger(__name__)
+
+TOLERANCE = 0.05  # of the norm, in bfloat16
 
 
 def plain(query: Array, key: Array, value: Array, mask: Array) -> Array:
@@ -41,23 +43,43 @@ def flash(query: Array, key: Array, value: Array, mask: Array) -> Array:
     return jax.nn.dot_product_attention(query, key, value, mask=mask, implementation="cudnn")[:, :length]
 
 
+class Shape(NamedTuple):
+    heads: int
+    head_size: int
+    queries: int
+    keys: int  # more than the queries in a step against a cache
+
+
+def flash_errors(shape: Shape, batch: int = 2) -> dict[str, float]:
+    """How far `flash` lies from `plain`, as a share of the norm. A cached step needs no gradient."""
+    rng = np.random.default_rng(0)
+    sizes = [(batch, shape.heads, length, shape.head_size) for length in (shape.queries, *[shape.keys] * 2)]
+    inputs = [rng.standard_normal(size).astype(jnp.bfloat16) for size in sizes]
+    mask = (rng.random((batch, 1, shape.queries, shape.keys)) < 0.5) | np.eye(*shape[2:], dtype=bool)
+
+    def results(attend: Callable[..., Array], inputs: list[Array], mask: Array) -> dict[str, Array]:
+        found = {"forward": attend(*inputs, mask)}
+        if shape.queries == shape.keys:
+            gradients = jax.grad(lambda inputs: jnp.square(attend(*inputs, mask)).sum())(inputs)
+            found["gradient"] = jnp.stack(gradients)
+        return {name: x.astype(jnp.float32) for name, x in found.items()}
+
+    found, expected = (
+        jax.device_get(jax.jit(results, static_argnums=0)(attend, inputs, mask)) for attend in (flash, plain)
+    )
+    return {name: float(np.linalg.norm(found[name] - x) / np.linalg.norm(x)) for name, x in expected.items()}
+
+
 @functools.cache
-def flash_works() -> bool:
-    """Tries the kernel and its gradient once against `plain`: what cuDNN accepts varies with its version."""
-    if not devices.is_ampere_or_later():
+def flash_works(shapes: tuple[Shape, ...]) -> bool:
+    """Tries the kernel once on each shape: what cuDNN accepts varies with its version."""
+    for shape in shapes:
+        try:
+            if all(error < TOLERANCE for error in flash_errors(shape).values()):
+                continue
+            problem = "its result is wrong"
+        except (RuntimeError, ValueError) as error:
+            problem = str(error)[:200]
+        log.warning("cuDNN's attention does not work here on %s: %s", shape, problem)
         return False
-    x = jax.random.normal(jax.random.key(0), (3, 2, 2, 17, 64), jnp.bfloat16)
-    mask = jnp.stack([jnp.tri(17, dtype=bool), jnp.eye(17, dtype=bool)])[:, None]
-
-    def gradient(attend: Callable[..., Array]) -> Array:
-        return jax.jit(jax.grad(lambda x: jnp.square(attend(*x, mask)).sum()))(x).astype(jnp.float32)
-
-    try:
-        found, expected = gradient(flash), gradient(plain)
-        if jnp.linalg.norm(found - expected) < 0.05 * jnp.linalg.norm(expected):
-            return True
-        problem = "its result is wrong"
-    except (RuntimeError, ValueError) as error:
-        problem = str(error)[:200]
-    log.warning("cuDNN's attention does not work here: %s", problem)
-    return False
+    return True

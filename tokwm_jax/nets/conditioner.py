@@ -44,7 +44,7 @@ class Conditioner(nn.Module):
     def setup(self) -> None:
         self.ids = embed(self.games, self.width, "ids")
         self.tokens = embed(self.codes, self.width, "tokens")
-        self.infer = Mlp(self.width)
+        self.infer = Mlp(self.width, start=None)
         self.scale = Mlp(self.width, start=1.0)
         self.shift = Mlp(self.width)
 

@@ -25,6 +25,20 @@ _product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_gradient)
 Dense = functools.partial(nn.Dense, dot_general=lambda x, kernel, *_, **__: _product(x, kernel))
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def clamp(x: Array, low: float, high: float) -> Array:
+    """`clip`, but beyond a bound it still passes a gradient whose descent leads back inside."""
+    return jnp.clip(x, low, high)
+
+
+def _clamp_gradient(low: float, high: float, x: Array, gradient: Array) -> tuple[Array]:
+    outwards = ((x <= low) & (gradient > 0)) | ((x >= high) & (gradient < 0))
+    return (jnp.where(outwards, 0, gradient),)
+
+
+clamp.defvjp(lambda x, low, high: (jnp.clip(x, low, high), x), _clamp_gradient)
+
+
 def embedding_init(width: int) -> nn.initializers.Initializer:
     """Rows of about unit length."""
     return nn.initializers.normal(width**-0.5)
@@ -35,14 +49,18 @@ def embed(count: int, width: int, name: str) -> nn.Embed:
 
 
 class Mlp(nn.Module):
-    """Two layers, whose float32 output starts as the constant `start`."""
+    """Two layers, whose float32 output starts as the constant `start`, or at random if that is None.
+
+    One that feeds another must start at random: with a zero input, that one's zero layer never moves.
+    """
 
     outputs: int
-    start: float = 0.0
+    start: float | None = 0.0
     dtype: Any = jnp.float32
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.gelu(Dense(x.shape[-1], dtype=self.dtype, name="hidden")(x))
-        x = Dense(self.outputs, dtype=self.dtype, kernel_init=nn.initializers.zeros, name="output")(x)
-        return self.start + x.astype(jnp.float32)
+        init = nn.initializers.lecun_normal() if self.start is None else nn.initializers.zeros
+        x = Dense(self.outputs, dtype=self.dtype, kernel_init=init, name="output")(x)
+        return (self.start or 0.0) + x.astype(jnp.float32)

@@ -14,7 +14,7 @@ from tokwm_jax.core import rl
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.conditioner import Film
-from tokwm_jax.nets.layers import Dense, embedding_init
+from tokwm_jax.nets.layers import Dense, clamp, embedding_init
 from tokwm_jax.nets.sprites import surroundings, token_embedding
 from tokwm_jax.nets.transformer import Cache, Transformer
 
@@ -46,7 +46,7 @@ class Decision(NamedTuple):
 
 
 def temperature(log_temperature: Array) -> Array:
-    return jnp.exp(jnp.clip(log_temperature, *map(math.log, TEMPERATURE_RANGE)))
+    return jnp.exp(clamp(log_temperature, *map(math.log, TEMPERATURE_RANGE)))
 
 
 class Trunk(nn.Module):
@@ -92,7 +92,7 @@ class Heads(nn.Module):
         logits = Dense(NUM_ACTIONS, kernel_init=near_zero, name="actor")(x)
         logits /= temperature(self.param("log_temperature", nn.initializers.zeros, ()))  # Eq. 4
         critic = Dense(2, kernel_init=near_zero, name="critic")(x)
-        log_variance = jnp.clip(critic[..., 1], *LOG_VARIANCE_RANGE)
+        log_variance = clamp(critic[..., 1], *LOG_VARIANCE_RANGE)
         return Decision(rl.masked_log_probs(logits, legal[:, None]), critic[..., 0], log_variance)
 
 

@@ -26,6 +26,9 @@ COLOURS = TOKENS - 1
 CONTRAST = 0.1  # a pixel is foreground when it lies this far from the background, in RGB
 TOLERANCE = 0.08  # the share of that distance which a colour may leave unexplained
 FAINTEST = 0.5  # a colour is absent when no cell's score exceeds this
+# Like sprites tie, and rounding differs with the device and the batch's size. So the first cell wins of all
+# whose scores lie within this share of the best.
+MARGIN = 1e-3
 
 
 class Scenes(NamedTuple):
@@ -34,11 +37,12 @@ class Scenes(NamedTuple):
     background: Tree  # [G, 84, 84, 3]
     spread: Tree  # the same shape: the mean distance of frames from the background
     colours: Tree  # [G, K - 1, 3]
+    margin: Tree = None  # []: MARGIN. Release 0.1.0 had none, and what it fitted keeps its tokens.
 
 
 def blank(games: int) -> Scenes:
     picture = jnp.ones((games, *FRAME_SHAPE))
-    return Scenes(picture, picture, jnp.ones((games, COLOURS, 3)))
+    return Scenes(picture, picture, jnp.ones((games, COLOURS, 3)), jnp.float32(MARGIN))
 
 
 def coverage(pixel: Tree, background: Tree, colour: Tree) -> Array:
@@ -83,8 +87,10 @@ def tokenize(scenes: Scenes, frames: Array) -> Array:
     # A cell counts its own blocks twice and those around it once, so a sprite's centre wins.
     distance = np.abs(np.arange(2 * SIDE) - 0.5 - 2 * np.arange(SIDE)[:, None])
     reach = (distance < 1).astype(np.float32) + (distance < 2)
-    scores = jnp.einsum("nhj,ih->nij", heat @ reach.T, reach).reshape(len(frames), COLOURS, ABSENT)
-    cells = jnp.where(scores.max(-1) > FAINTEST, scores.argmax(-1), ABSENT)
+    with jax.default_matmul_precision("highest"):  # a GPU would keep 10 bits
+        scores = jnp.einsum("nhj,ih->nij", heat @ reach.T, reach).reshape(len(frames), COLOURS, ABSENT)
+    nearly_best = scores.max(-1) * (1 if scenes.margin is None else 1 - scenes.margin)
+    cells = jnp.where(nearly_best > FAINTEST, (scores >= nearly_best[..., None]).argmax(-1), ABSENT)
     return jnp.concatenate([scene[:, None], cells], 1)
 
 

@@ -62,6 +62,12 @@ def to_ring(x: Array, slots: int, window: int) -> Array:
     return jnp.concatenate([x[:, :, step * slots : (step + 1) * slots] for step in steps], 2)
 
 
+def dropped(x: Array, keys: Array, rate: float) -> Array:
+    """Dropout by a key for each row, so that the masks are the same however the batch is split."""
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
+    return jnp.where(kept, x / (1 - rate), 0)
+
+
 class Block(nn.Module):
     heads: int
     hidden: int
@@ -73,14 +79,14 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Array, time: Array, mask: Array, ring: Ring | None, train: bool
+        self, x: Array, time: Array, mask: Array, ring: Ring | None, keys: Array | None
     ) -> tuple[Array, Ring]:
         slots, width = x.shape[2:]
 
-        def residual(name: str, h: Array) -> Array:
+        def residual(name: str, branch: int, h: Array) -> Array:
             init = nn.initializers.normal(self.output_scale)
             h = Dense(width, dtype=self.dtype, kernel_init=init, name=name)(h)
-            return nn.Dropout(self.dropout, deterministic=not train)(h)
+            return h if keys is None else dropped(h, keys[:, branch], self.dropout)
 
         h = nn.LayerNorm(dtype=self.dtype, name="attention_norm")(x)
         query, key, value = (
@@ -97,11 +103,11 @@ class Block(nn.Module):
             value = jax.lax.dynamic_update_slice_in_dim(ring[1], value, place, 2)
             ring = key, value
         attended = (attention.flash if self.flash else attention.plain)(query, key, value, mask)
-        x += residual("output", rearrange(attended, "b (t s) h d -> b t s (h d)", s=slots))
+        x += residual("output", 0, rearrange(attended, "b (t s) h d -> b t s (h d)", s=slots))
 
         h = nn.LayerNorm(dtype=self.dtype, name="mlp_norm")(x)
         h = nn.gelu(Dense(self.hidden, dtype=self.dtype, name="expand")(h))
-        return x + residual("contract", h), ring
+        return x + residual("contract", 1, h), ring
 
 
 class Transformer(nn.Module):
@@ -115,11 +121,11 @@ class Transformer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Array, first: Array, cache: Cache | None = None, train: bool = False
+        self, x: Array, first: Array, cache: Cache | None = None, dropout_keys: Array | None = None
     ) -> tuple[Array, Cache]:
         """Without a cache, a whole sequence: training and prefill. With one, the single next step.
 
-        Both give the same outputs, and return the cache from which to go on.
+        Both give the same outputs, and return the cache from which to go on. Training gives each row a key.
         """
         chex.assert_shape(first, x.shape[:2])
         if cache is None:
@@ -132,11 +138,14 @@ class Transformer(nn.Module):
         visible = (offset >= 0) & (offset < self.window) & (offset <= age[..., None])
         mask = repeat(visible, "b t u -> b 1 (t s) (u r)", s=x.shape[2], r=x.shape[2])
 
-        rings = []
+        rings, keys = [], None
+        if self.dropout and dropout_keys is not None:
+            keys = jax.vmap(lambda key: jax.random.split(key, (self.layers, 2)))(dropout_keys)
         for layer in range(self.layers):
             scale = 0.02 / math.sqrt(2 * self.layers)
             sizes = (self.heads, self.hidden, self.window)
             block = Block(*sizes, self.dropout, scale, self.dtype, self.flash, name=f"block{layer}")
-            x, ring = block(x, time, mask, None if cache is None else cache.rings[layer], train)
+            ring = None if cache is None else cache.rings[layer]
+            x, ring = block(x, time, mask, ring, None if keys is None else keys[:, layer])
             rings.append(ring)
         return nn.LayerNorm(dtype=self.dtype, name="norm")(x), Cache(tuple(rings), time[-1] + 1, age[:, -1])

@@ -47,7 +47,13 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens: Array, actions: Array, first: Array, film: Film, cache: Cache | None, train: bool
+        self,
+        tokens: Array,
+        actions: Array,
+        first: Array,
+        film: Film,
+        cache: Cache | None,
+        dropout_keys: Array | None,
     ) -> tuple[Array, Cache]:
         config = self.config
         frame = film(sprites.token_embedding(self.codes, config.width, self.cells)(tokens))
@@ -68,7 +74,7 @@ class Trunk(nn.Module):
             self.flash,
             name="stack",
         )
-        return transformer(x, first, cache, train)
+        return transformer(x, first, cache, dropout_keys)
 
 
 class WorldModel(nn.Module):
@@ -89,12 +95,12 @@ class WorldModel(nn.Module):
         first: Array,
         film: Film,
         cache: Cache | None = None,
-        train: bool = False,
+        dropout_keys: Array | None = None,
     ) -> tuple[Prediction, Cache]:
         trunk = Trunk(
             self.config, self.codes, self.film_actions, self.dtype, self.flash, self.cells, name="trunk"
         )
-        x, cache = trunk(tokens, actions, first, film, cache, train)
+        x, cache = trunk(tokens, actions, first, film, cache, dropout_keys)
         frame, action = x[:, :, :-1], x[:, :, -1]
 
         head = CellHead if self.cells else TokenHead

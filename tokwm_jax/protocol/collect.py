@@ -8,7 +8,19 @@ import numpy as np
 
 from tokwm_jax.core import devices
 from tokwm_jax.core.streams import draw_key
-from tokwm_jax.core.types import Agent, EnvOptions, Game, Rollout, Step, Task, Tree
+from tokwm_jax.core.types import (
+    Agent,
+    AgentState,
+    EnvOptions,
+    Game,
+    Key,
+    Metrics,
+    Rollout,
+    Step,
+    Task,
+    Tree,
+    abilities,
+)
 from tokwm_jax.runtime import dataset, interrupt
 from tokwm_jax.runtime.progress import Progress
 
@@ -42,29 +54,59 @@ class Collector:
         self.actions: list[np.ndarray] = []  # each [B]
         self._env = game.make(options)
         self._scores = np.zeros(options.size)
+        self._returns: list[float] = []  # of the episodes that have ended in this round
         self.step = self._env.reset()
         for row in actions:
             interrupt.check()
             self._advance(np.array(row, np.int32))
 
-    def _advance(self, actions: np.ndarray) -> list[float]:
-        """Takes a step, and gives the returns of the episodes that it ended."""
+    def _advance(self, actions: np.ndarray) -> None:
         self.step = self._env.step(actions)
         self.actions.append(actions)
         self._scores = np.where(self.step.first, 0, self._scores + self.step.reward)
-        return self._scores[self.step.last].tolist()
+        self._returns += self._scores[self.step.last].tolist()
 
     def unroll(
-        self, agent: Agent, params: Tree, task: Task, length: int, rng: np.random.Generator
-    ) -> tuple[Rollout, list[float]]:
-        """The next `length` steps, and the returns of the episodes that ended in them."""
-        steps, extras, returns = [self.step], [], []
-        for _ in range(length):
-            actions, self.carry, extra = agent.act(params, self.carry, self.step, task, draw_key(rng))
-            returns += self._advance(np.array(actions, np.int32))
-            steps.append(self.step)
+        self,
+        agent: Agent,
+        params: Tree,
+        task: Task,
+        length: int,
+        rng: np.random.Generator,
+        whole: bool = True,
+    ) -> Rollout:
+        """The next `length` steps. Unless `whole`, the last action is chosen and not yet taken."""
+        steps, actions, extras, self._returns = [self.step], [], [], []
+        for time in range(length):
+            chosen, self.carry, extra = agent.act(params, self.carry, self.step, task, draw_key(rng))
+            chosen, extra = jax.device_get((chosen, extra))
+            actions.append(np.array(chosen, np.int32))
             extras.append(extra)
-        return Rollout(_stack(steps), _stack(self.actions[-length:]), _stack(extras)), returns
+            if whole or time < length - 1:
+                self._advance(actions[-1])
+                steps.append(self.step)
+        return Rollout(_stack(steps), _stack(actions), _stack(extras))
+
+    def iterate(
+        self,
+        agent: Agent,
+        state: AgentState,
+        task: Task,
+        length: int,
+        progress: float,
+        rng: np.random.Generator,
+        key: Key,
+    ) -> tuple[AgentState, Metrics, list[float]]:
+        """One rollout and the agent's updates on it. Also gives the returns of the episodes that ended.
+
+        An agent that can do without the last outcome trains while the emulator works it out. Earlier steps
+        cannot overlap, because the next action needs the device.
+        """
+        overlap = abilities(agent).overlap
+        rollout = self.unroll(agent, devices.first_copy(state.params), task, length, rng, whole=not overlap)
+        meanwhile = [lambda: self._advance(rollout.actions[:, -1].copy())] if overlap else []
+        state, metrics = agent.learn(state, rollout, task, progress, key, *meanwhile)
+        return state, metrics, self._returns
 
 
 def _stack(rows: list[Tree]) -> Tree:

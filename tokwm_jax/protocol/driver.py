@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
-import itertools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +12,12 @@ import numpy as np
 
 from tokwm_jax.core import devices, scores, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import Agent, AgentState, Env, Game, Task, Tree
+from tokwm_jax.core.types import Agent, AgentState, Game, Tree, abilities
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.config import ProtocolConfig
-from tokwm_jax.protocol.evaluate import FOR_BLINDFOLD, Played, play_episodes, play_held
-from tokwm_jax.runtime import checkpoint, files, hosts, interrupt
+from tokwm_jax.protocol.scorer import CONTROLS, Scorer
+from tokwm_jax.runtime import checkpoint, files, hosts, interrupt, replicas
+from tokwm_jax.runtime.clock import Clock
 from tokwm_jax.runtime.logs import Journal, MetricsLog
 from tokwm_jax.runtime.progress import Progress
 
@@ -59,7 +58,8 @@ class Driver:
         self, config: ProtocolConfig, games: Mapping[str, Game], agent: Agent, control: Agent, folder: Path
     ) -> None:
         """`control` is the random player. Goes on from the newest checkpoint in `folder`, if there is one."""
-        self.config, self.games, self.agent, self.control, self.folder = config, games, agent, control, folder
+        self.config, self.games, self.agent, self.folder = config, games, agent, folder
+        self.scorer, self.clock = Scorer(config, games, control), Clock(folder)
         self.checkpoints = checkpoint.Checkpoints(folder / "checkpoints" / "latest")
         self.position = Position(unscored=self._evaluations(first=True))
         self.collector: Collector | None = None
@@ -103,11 +103,13 @@ class Driver:
             while position.unscored or position.step < config.total_steps:
                 safe_point()
                 if position.unscored:
-                    progress.update(position.step, f"evaluating {position.unscored[0][0]}")
-                    self._evaluate(*position.unscored[0])
+                    progress.update(position.step, "evaluating")
+                    with self.clock.phase("evaluation"):
+                        self._evaluate()
                 else:
                     game = config.game_at(position.step)
-                    self._train(game)
+                    with self.clock.phase("training"):
+                        self._train(game)
                     progress.update(position.step, game)
             self._save()
         return {
@@ -119,10 +121,6 @@ class Driver:
             "evaluation_steps": position.evaluation_steps,
         }
 
-    def _task(self, name: str, known: bool) -> Task:
-        index = self.config.distinct_games.index(name) if known else 0
-        return Task(np.array(index, np.int32), np.array(known), self.games[name].legal)
-
     def _new_collector(self, carry: Tree, actions: Tree = ()) -> Collector:
         config, step = self.config, self.position.pool_step
         options = config.env.options(self.envs, streams.env_seed(config.seed, hosts.own("training"), step))
@@ -131,7 +129,7 @@ class Driver:
     def _train(self, name: str) -> None:
         """One rollout, and the agent's updates on it."""
         config, position = self.config, self.position
-        before, count, task = position.step, config.env.count, self._task(name, known=True)
+        before, count, task = position.step, config.env.count, self.scorer.task(name, known=True)
         if self.collector is None:
             position.pool_step = before
             self.collector = self._new_collector(self.agent.initial_carry(self.envs))
@@ -139,11 +137,10 @@ class Driver:
         taken = before % config.steps_per_game
         length = min(config.env.unroll, (config.steps_per_game - taken) // count)
         rng = streams.generator(config.seed, hosts.own("acting"), before)
-        rollout, returns = self.collector.unroll(
-            self.agent, devices.first_copy(self.state.params), task, length, rng
+        key, progress = streams.key(config.seed, "learning", before), taken / config.steps_per_game
+        self.state, metrics, returns = self.collector.iterate(
+            self.agent, self.state, task, length, progress, rng, key
         )
-        key = streams.key(config.seed, "learning", before)
-        self.state, metrics = self.agent.learn(self.state, rollout, task, taken / config.steps_per_game, key)
 
         after = position.step = before + length * count
         boundary = after % config.steps_per_game == 0
@@ -155,66 +152,44 @@ class Driver:
         if boundary or _crossed(taken, taken + length * count, config.env.renew_every):
             self.collector = None
         if boundary or _crossed(before, after, config.evaluation.every):
+            self.metrics.settle()  # diverged weights are not worth scoring
             position.unscored = self._evaluations()
         if boundary:
             self._keep(f"after_game_{after // config.steps_per_game}")
 
     def _evaluations(self, first: bool = False) -> list[list[str]]:
-        modes = ("random", "held") * (first and self.config.evaluation.controls) + self.agent.modes
+        modes = CONTROLS * (first and self.config.evaluation.controls) + self.agent.modes
         return [[game, mode] for game in self.config.distinct_games for mode in modes]
 
-    def _evaluate(self, name: str, mode: str) -> None:
-        """Scores one game in one mode. It changes nothing until it has finished, so it may be interrupted."""
-        config, position = self.config, self.position
-        tasks_done, taken = divmod(position.step, config.steps_per_game)
-        just_trained = taken == 0 and tasks_done > 0 and name == config.game_at(position.step - 1)
-        main_mode = mode == self.agent.modes[0]
-        closely = just_trained and main_mode  # the score that says whether the game was learned
-        blindfold = closely and config.evaluation.controls
-        episodes = config.evaluation.most_episodes if closely else config.evaluation.episodes
-        play = functools.partial(self._play, name, mode, episodes)
-        results = {mode: play("evaluation", record=FOR_BLINDFOLD if blindfold else (0, 0))}
-        if blindfold:
-            results["blindfolded"] = play("blindfold", blindfold=results[mode].frames)
+    def _evaluate(self) -> None:
+        """Scores one control, or else all that is due. It changes nothing until it has finished, so it may
+        be interrupted."""
+        position, scorer = self.position, self.scorer
+        if due := [entry for entry in position.unscored if entry[1] in CONTROLS][:1]:
+            results = {(name, mode): scorer.control(name, mode, position.step) for name, mode in due}
+        else:
+            due = position.unscored
+            results = scorer.score(self.agent, devices.first_copy(self.state.params), due, position.step)
 
-        for label, played in results.items():
+        tasks_done, taken = divmod(position.step, self.config.steps_per_game)
+        for (name, mode), played in results.items():
             row = {"step": position.step, "tasks_done": tasks_done, "boundary": taken == 0, "game": name}
-            self.evaluations.write(row | {"mode": label, "returns": played.returns})
-            self.metrics.plot({f"evaluation_{label}/{name}": float(np.mean(played.returns))}, position.step)
+            self.evaluations.write(row | {"mode": mode, "returns": played.returns})
+            mean = float(np.mean(played.returns))
+            self.metrics.plot({f"evaluation_{mode}/{name}": mean}, position.step)
+            log.info(
+                "Step %d, %s: %s %s", position.step, name, mode, f"{mean:,.1f}", extra={"step": position.step}
+            )
             position.evaluation_steps += played.steps
-        means = ", ".join(f"{label} {np.mean(played.returns):,.1f}" for label, played in results.items())
-        log.info("Step %d, %s: %s", position.step, name, means, extra={"step": position.step})
-
-        if main_mode:
-            score = float(np.mean(results[mode].returns))
-            normalised = scores.normalised(name, score)
-            position.scored.append(score if normalised is None else normalised)
-        position.unscored.pop(0)
+            if mode == self.agent.modes[0]:
+                normalised = scores.normalised(name, mean)
+                position.scored.append(mean if normalised is None else normalised)
+        position.unscored = [entry for entry in position.unscored if entry not in due]
         if not position.unscored:
             score, position.scored = float(np.mean(position.scored)), []
             if position.best is None or score > position.best:
                 position.best = score
                 self._keep("best", score=score)
-
-    def _play(self, name: str, mode: str, episodes: int, purpose: str, **arguments: Any) -> Played:
-        """Modes share their environments' seeds, which makes their difference less noisy."""
-        config = self.config
-        place = (config.seed, hosts.own(purpose), self.position.step, config.distinct_games.index(name))
-        pools = itertools.count()
-
-        def make(size: int) -> Env:
-            seed = streams.env_seed(*place, next(pools))
-            return self.games[name].make(config.env.whole_games(size, seed, config.evaluation.max_steps))
-
-        if mode == "held":
-            played = play_held(make, self.games[name].legal, hosts.share(episodes))
-        else:
-            agent, params = (self.control, {}) if mode == "random" else (self.agent, self.state.params)
-            task, rng = self._task(name, known=mode == "aware"), streams.generator(*place)
-            env = make(hosts.share(episodes))
-            played = play_episodes(agent, devices.first_copy(params), env, task, rng, **arguments)
-        returns = hosts.gather(played.returns).ravel()[:episodes].tolist()
-        return played._replace(returns=returns, steps=int(hosts.gather(played.steps).sum()))
 
     def _keep(self, name: str, **facts: float) -> None:
         """Weights for export. No metric depends on them."""
@@ -224,7 +199,12 @@ class Driver:
 
     def _save(self) -> None:
         self.position.evaluation_rows, self.position.metrics = self.evaluations.rows, self.metrics.state()
+        if abilities(self.agent).replicated:
+            params, training = replicas.realigned((self.state.params, self.state.training))
+            self.state = AgentState(params, training, self.state.host)
         tree: dict[str, Tree] = {"agent": self.state}
         if self.collector is not None:
             tree |= {"carry": self.collector.carry, "actions": np.array(self.collector.actions, np.int8)}
-        self.checkpoints.save(tree, dataclasses.asdict(self.position))
+        with self.clock.phase("saving"):
+            self.checkpoints.save(tree, dataclasses.asdict(self.position))
+        self.clock.save()

@@ -18,7 +18,7 @@ from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.presets import PRESETS
-from tokwm_jax.runtime import imports
+from tokwm_jax.runtime import files, imports
 
 _TRUTH = {
     "true": True,
@@ -51,7 +51,10 @@ def get_config(preset: str = "paper") -> ConfigDict:
 
 
 def resolve(source: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a preset's name or a Python file. `overrides` maps dotted keys to values or their text."""
+    """`source` is a preset's name, a Python file or a stored configuration.
+
+    `overrides` maps dotted keys to values or their text.
+    """
     changes = {**_read(source), **(overrides or {})}
     config: Config = settings.replace(Config(), {key: _convert(key, value) for key, value in changes.items()})
     if not config.games:
@@ -71,9 +74,18 @@ def resolve(source: str, overrides: Mapping[str, Any] | None = None) -> Config:
 def _read(source: str) -> dict[str, Any]:
     if source in PRESETS:
         return PRESETS[source]
+    if source.endswith(".json"):
+        stored = settings.flatten(files.read_json(Path(source)))
+        # A pretraining stores no policy, and the default one may not fit its width.
+        if "agent" not in stored and "model.heads" in stored:
+            stored.setdefault("policy.heads", stored["model.heads"])
+        return stored
     if not source.endswith(".py"):
         if Path(source).suffix or Path(source).exists():
-            raise InputError(f"--config takes a preset ({', '.join(PRESETS)}) or a .py file, got {source!r}")
+            raise InputError(
+                f"--config takes a preset ({', '.join(PRESETS)}) or a .py file, "
+                f"or a run's config.json, got {source!r}"
+            )
         raise unknown("preset", source, PRESETS)
     made = imports.call(source, "get_config", "config")
     made = made.to_dict() if isinstance(made, ConfigDict) else made
@@ -81,7 +93,7 @@ def _read(source: str) -> dict[str, Any]:
         raise InputError(
             f"the config file {source} must define get_config(), returning a ConfigDict or a dict"
         )
-    return settings.flatten(made)
+    return PRESETS["paper"] | settings.flatten(made)
 
 
 def _convert(key: str, value: Any) -> Any:

@@ -3,21 +3,22 @@
 import dataclasses
 import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import psutil
 
 from tokwm_jax.baselines import unrolls
-from tokwm_jax.core import devices, replay, settings, streams
+from tokwm_jax.core import devices, optim, replay, settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, imagination, pretrained
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.runs import agents
-from tokwm_jax.runs.config import Config
+from tokwm_jax.runs.config import FIELDS, Config
+from tokwm_jax.runs.work import Work
 
 FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games
 PROCESS_BYTES = 1.5e9  # Python, JAX, the compiler and the blindfold's recordings
@@ -55,7 +56,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
     if online:
         plan.steps["online"] = config.total_steps
-        emulators = EMULATOR_BYTES * (config.env.count + config.evaluation.most_episodes)
+        players = 2 * (games * config.evaluation.episodes + config.evaluation.most_episodes)  # at most
+        emulators = EMULATOR_BYTES * (config.env.count + players)
         plan = plan._replace(host=plan.host + emulators, disk=1e6)
     if online and config.agent in agents.BASELINES:
         return _with_baseline(plan, config)
@@ -95,7 +97,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     for key, (trained, activations) in batches.items():
         size = devices.compute_dtype(config.precision).itemsize
         # Weights and two moments, before and after the step, and the gradient.
-        plan.updates[key] = 4 * (_count(params) + 7 * trained) + size * activations * values[key] / count
+        held = optim.piece_size(values[key] // count, values.get(key.replace("batch", "piece"), 0))
+        plan.updates[key] = 4 * (_count(params) + 7 * trained) + size * activations * held
     return plan._replace(host=host, disk=disk)
 
 
@@ -123,7 +126,7 @@ def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
         return 10 * model.width + 3 * hidden + 2 * heads * keys
 
     frame = 84 * 84 * 3 * 4 + 21 * 21 * tokenizer.channels * (8 + 10 * tokenizer.blocks)
-    slots = model.window * (TOKENS + 1)
+    slots = (model.window + 1) * (TOKENS + 1)
     window = slots * (model.layers * layer(model.hidden, model.heads, slots) + 3 * tokenizer.codes)
     frames = imagination.context_length(networks) + config.imagine.horizon
     encoder = TOKENS * (policy.frame_layers * layer(policy.hidden, policy.heads, TOKENS) + 4 * model.width)
@@ -137,15 +140,38 @@ def _bytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Plan, work: Work) -> str:
     lines = [(f"parameters: {name}", f"{count:,}") for name, count in plan.parameters.items()]
     lines += [(f"steps: {name}", f"{count:,}") for name, count in plan.steps.items()]
+    counts = {
+        "updates: tokenizer": work.tokenizer_updates,
+        "updates: model, in pretraining": work.pretraining_updates,
+        "updates: model, online": work.model_updates,
+        "updates: policy": work.policy_updates,
+        "evaluation episodes": work.evaluation_episodes,
+        "policy calls in a row: training": work.training_calls,
+        "policy calls in a row: evaluation, at most": work.most_evaluation_calls,
+    }
+    lines += [(name, "unknown" if count is None else f"{count:,}") for name, count in counts.items()]
+    lines += [
+        (f"TFLOP: {name}", f"{step.calls * step.flops / 1e12:,.3f}") for name, step in work.steps.items()
+    ]
+    lines += [
+        ("TFLOP in all, without evaluation", "unknown" if work.flops is None else f"{work.flops / 1e12:,.3f}")
+    ]
     lines += [(f"memory per device, estimated: {key}", _bytes(size)) for key, size in plan.updates.items()]
     lines += [
         ("memory beside that, estimated", _bytes(plan.host)),
         ("disk, estimated", _bytes(plan.disk)),
     ]
     return "\n".join(f"{name:<56}{value:>14}" for name, value in lines)
+
+
+def as_json(plan: Plan, work: Work) -> dict[str, Any]:
+    sizes = {"device_bytes": plan.updates, "host_bytes": plan.host, "disk_bytes": plan.disk}
+    matrix_work = {name: step._asdict() for name, step in work.steps.items()}
+    counts = {name: value for name, value in work._asdict().items() if name != "steps"}
+    return {"parameters": plan.parameters, "steps": plan.steps, **counts, "work": matrix_work, **sizes}
 
 
 def host_memory() -> float:
@@ -162,6 +188,11 @@ def host_memory() -> float:
     return min(limits)
 
 
+def _piece_hint(key: str) -> str:
+    piece = key.replace("batch", "piece")
+    return f", or lower {piece}, which leaves the result the same" if piece in FIELDS else ""
+
+
 def check_fits(plan: Plan, folder: Path) -> None:
     host = host_memory()
     if plan.host > host:
@@ -176,7 +207,7 @@ def check_fits(plan: Plan, folder: Path) -> None:
         if size > room:
             raise InputError(
                 f"an update needs about {_bytes(size)} of memory and a device has {_bytes(room)}; "
-                f"lower {key} or use smaller networks"
+                f"lower {key} or use smaller networks{_piece_hint(key)}"
             )
     existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
     # What an unfinished run has already written is part of the plan.

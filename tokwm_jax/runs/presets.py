@@ -1,4 +1,4 @@
-"""Presets, as departures from the defaults, which are the paper's."""
+"""Presets, as departures from the defaults, which hold every value that the paper states."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ _SMALL: dict[str, Any] = {
     "pretrain.tokenizer.rate": 2e-3,
     "pretrain.tokenizer.motion_weight": 10.0,
     "pretrain.model.batch": 32,
+    "pretrain.model.cooldown": 0.25,
     "pretrain.model.reward_weight": 10.0,
     "pretrain.model.trunk_rate": 2e-3,
     "pretrain.model.token_head_rate": 2e-3,
@@ -41,6 +42,21 @@ _SMALL: dict[str, Any] = {
     "impala.batch": 8,
     "impala.unroll": 8,
     "impala.rate": 7e-4,
+}
+
+# Where the paper is silent, what its method needs in order to learn at full size.
+_PAPER: dict[str, Any] = {
+    # One update of each kind for every four steps: 25,000 a game.
+    "env.count": 4,
+    "adapt.updates": 4,
+    "imagine.updates": 4,
+    "env.life_loss_ends_episode": True,
+    "current_share": 0.5,
+    "imagine.advantage_floor": 0.1,
+    "pretrain.model.piece": 128,  # the whole batch would not fit in 16 GB
+    "pretrain.model.cooldown": 0.25,
+    "evaluation.every": 50_000,
+    "evaluation.max_steps": 10_000,  # as in CORA
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -118,7 +134,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps_per_game": 32_000,
         "env.life_loss_ends_episode": True,
         "evaluation.every": 16_000,
-        "evaluation.episodes": 8,
+        "evaluation.episodes": 5,
+        "evaluation.just_trained_episodes": 8,
         "evaluation.max_steps": 2500,  # a player that stands still in Krull never dies
         "tokenizer.codes": 256,
         "tokenizer.decoder_context": True,
@@ -142,6 +159,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps_per_game": 128_000,
         "env.life_loss_ends_episode": True,
         "evaluation.every": 0,
+        "evaluation.episodes": 5,
         "evaluation.just_trained_episodes": 24,
         "evaluation.max_steps": 4500,  # five minutes of play
         "tokenizer.kind": "sprites",
@@ -172,7 +190,20 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ewc.compress_weight": 3e9,
         "clear.policy_weight": 1.0,
     },
-    "paper": {},
+    "gpu": _PAPER
+    | {
+        "games": ("Krull", "MsPacman"),
+        "steps_per_game": 32_000,
+        "evaluation.every": 16_000,
+        "evaluation.episodes": 16,
+        "evaluation.just_trained_episodes": 32,
+        "evaluation.max_steps": 3000,
+        "pretrain.steps_per_game": 24_000,
+        # At Table 14's rates, the work goes further in more and smaller updates.
+        "pretrain.model.batch": 128,
+        "pretrain.model.updates": 6000,
+    },
+    "paper": _PAPER,
 }
 
 NOTICES = {"smoke": "The smoke preset only checks that every stage runs. It learns nothing."}

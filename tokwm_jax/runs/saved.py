@@ -1,12 +1,13 @@
 """A trained agent, from its run's folder alone."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from tokwm_jax.core import devices, settings, streams
+from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import Agent, Game, Task, Tree
 from tokwm_jax.envs import games
@@ -45,6 +46,13 @@ class Saved(NamedTuple):
         return Task(np.array(index, np.int32), np.array(known), game.legal)
 
 
+def weight_shapes(config: Config, folder: Path, names: Iterable[str]) -> pretrained.Weights:
+    """The model has a row for each of the run's games, and the tokenizer for each of its pretraining's."""
+    seen = len(files.read_json(folder / "provenance.json")["pretrained"]["games"])
+    shapes = pretrained.shapes(config, len(config.distinct_games))
+    return pretrained.as_stored(shapes._replace(tokenizer=pretrained.shapes(config, seen).tokenizer), names)
+
+
 def load(folder: Path, name: str = "latest") -> Saved:
     """Only reads, so the run may still be training."""
     if not (folder / "config.json").exists():
@@ -57,16 +65,13 @@ def load(folder: Path, name: str = "latest") -> Saved:
         raise InputError(f"{folder} has no checkpoint of an agent; `tokwm continual` makes them")
     if name not in paths:
         raise unknown("checkpoint", name, paths)
-    config = resolve("paper", settings.flatten(files.read_json(folder / "config.json")) | _ANYWHERE)
+    config = resolve(str(folder / "config.json"), _ANYWHERE)
     checkpoint.check_path(folder)
     arrays, facts = checkpoint.read(paths[name])
 
     played, weights = [games.load(game) for game in config.distinct_games], None
     if config.agent == "tokwm":
-        seen = len(files.read_json(folder / "provenance.json")["pretrained"]["games"])
-        weights = pretrained.shapes(config, len(played))._replace(
-            tokenizer=pretrained.shapes(config, seen).tokenizer
-        )
+        weights = weight_shapes(config, folder, arrays)
     agent = agents.build(config, played, weights)
     if weights and isinstance(agent, WorldModelAgent):
         template: Tree = param_shapes(config, agent.networks, weights)

@@ -142,6 +142,7 @@ def _pretraining(source: str, root: Path, changes: Mapping[str, Any]) -> Job:
     config = resolve(source, changes)
     # Only departures count, so a setting that a later version adds renames nothing.
     own, defaults = (settings.flatten(workdir.pretraining_settings(x)) for x in (config, Config()))
-    text = json.dumps({key: value for key, value in own.items() if value != defaults[key]}, sort_keys=True)
+    departures = {key: x for key, x in own.items() if x != defaults[key] and key not in workdir.MAY_CHANGE}
+    text = json.dumps(departures, sort_keys=True)
     name = f"pretrain/{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     return Job(name, root / name, _command("pretrain", source, root / name, changes), config)

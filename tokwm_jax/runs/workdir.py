@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import platform
+import shlex
 import subprocess
 from collections.abc import Iterator, Mapping
 from importlib import metadata
@@ -19,7 +20,7 @@ from tokwm_jax.runs.config import Config
 from tokwm_jax.runtime import files
 
 # On a resume. They change where and how, not what is computed.
-MAY_CHANGE = ("platform", "attention", "save_seconds")
+MAY_CHANGE = ("platform", "attention", "save_seconds", "pretrain.model.piece", "adapt.piece", "imagine.piece")
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "envpool", "ale-py")
 _OUTPUTS = ("evaluations.jsonl", "metrics.jsonl", "run.json", "checkpoints", "data", "pretrained")
 
@@ -52,20 +53,35 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
     return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
 
 
-def check(folder: Path, config: Mapping[str, Any]) -> None:
-    """Refuses a folder that holds anything but this very run."""
+def check(folder: Path, config: Mapping[str, Any], top: Path | None = None) -> None:
+    """Refuses a folder that holds anything but this very run. `top` is the --workdir that it lies in."""
     if (folder / "config.json").exists():
         different = settings.differences(files.read_json(folder / "config.json"), config, Config())
         changed = [phrase for key, phrase in different.items() if key not in MAY_CHANGE]
         if changed:
             listed = "; ".join(changed[:5]) + (f"; and {len(changed) - 5} more" if len(changed) > 5 else "")
+            command = [
+                "tokwm",
+                "continual" if "agent" in config else "pretrain",
+                "--workdir",
+                str(top or folder),
+            ]
             raise InputError(
-                f"{folder} holds a run with other settings: {listed}. Use them, or another --workdir"
+                f"{folder} holds a run with other settings: {listed}. "
+                f"Use another --workdir, or go on by its own settings with: {shlex.join(command)}"
             )
     elif strays := [name for name in _OUTPUTS if (folder / name).exists()]:
         raise InputError(
             f"{folder} has {strays[0]} but no config.json, so it is not this run; use another --workdir"
         )
+
+
+def stored_settings(folder: Path, online: bool) -> Path:
+    """The file by which a folder goes on when no --config is given."""
+    for path in [folder / "config.json"] + [folder / "pretrain" / "config.json"] * (not online):
+        if path.exists():
+            return path
+    raise InputError(f"{folder} holds no run to go on with; start one with --config")
 
 
 def refuse_study(folder: Path) -> None:

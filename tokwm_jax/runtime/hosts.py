@@ -101,8 +101,8 @@ def own_rows(whole: np.ndarray) -> np.ndarray:
     return np.split(whole, count())[index()]
 
 
-def own_folder(folder: Path) -> Path:
-    return folder / "hosts" / str(index()) if index() else folder
+def folder_of(host: int | None, top: Path) -> Path:
+    return top / "hosts" / str(host) if host else top
 
 
 def own(purpose: str) -> str:

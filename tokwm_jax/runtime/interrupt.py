@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
@@ -10,16 +11,22 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
+TIME_UP = 1000  # stands among the signals' numbers
+UNFINISHED = 75  # the exit status at a time limit: EX_TEMPFAIL, which asks for another try
+
 _received: list[int] = []  # signals are process-wide, and so is this
 _agree: list[Callable[..., Iterable[int]]] = []  # how hosts agree, while there are several
 
 
 class Interrupted(Exception):
-    """A signal asked the run to stop."""
+    """A signal, or the time limit, asked the run to stop."""
 
     def __init__(self, number: int) -> None:
-        super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.number = number
+        timed = number == TIME_UP
+        super().__init__(
+            "stopped in time for --minutes" if timed else f"stopped by {signal.Signals(number).name}"
+        )
+        self.number, self.status = number, UNFINISHED if timed else 128 + number
 
 
 @contextlib.contextmanager
@@ -36,6 +43,22 @@ def deferred_signals() -> Iterator[None]:
             yield
     finally:
         _received.clear()
+
+
+@contextlib.contextmanager
+def time_limit(minutes: float | None) -> Iterator[None]:
+    """Acts as a signal, early enough to finish the update in hand and save. For use in `deferred_signals`."""
+    if minutes is None:
+        yield
+        return
+    seconds = 60 * minutes
+    reserve = min(max(0.05 * seconds, 10), 120, seconds / 4)
+    timer = threading.Timer(seconds - reserve, _received.append, [TIME_UP])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def immediate_signals() -> contextlib.AbstractContextManager[None]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
@@ -15,6 +16,9 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tokwm_jax.core.errors import RunError
 from tokwm_jax.core.types import Metrics
 from tokwm_jax.runtime import files
+
+LABELS = ("step", "game")  # a row's own fields, which no metric may replace
+MOST_WAITING = 1000
 
 
 class Journal:
@@ -43,6 +47,7 @@ class MetricsLog:
         """`saved` is the `state` that a checkpoint stored at `step`."""
         self.journal = Journal(folder / f"{name}.jsonl", saved["rows"] if saved else 0)
         self._sums: dict[str, tuple[float, int]] = dict(saved["sums"]) if saved else {}
+        self._waiting: list[tuple[Metrics, int]] = []
         board = (folder / "tensorboard" / name).resolve()
         board.mkdir(parents=True, exist_ok=True)
         # Not a SummaryWriter: its thread would lose rows in a kill, and hide a full disk from us.
@@ -51,10 +56,24 @@ class MetricsLog:
         self._event(step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
 
     def state(self) -> dict[str, Any]:
+        self.settle()
         return {"rows": self.journal.rows, "sums": dict(self._sums)}
 
     def add(self, metrics: Metrics, step: int) -> None:
+        """Values on a device stay there until they are needed, so that the host does not wait for them."""
+        metrics = {f"agent/{name}" if name in LABELS else name: x for name, x in metrics.items()}
+        held = {name: x if isinstance(x, jax.Array) else float(x) for name, x in metrics.items()}
+        self._waiting.append((held, step))
+        if len(self._waiting) >= MOST_WAITING:
+            self.settle()
+
+    def settle(self) -> None:
         """Stops the run at the first value that is not finite, before it can reach a checkpoint."""
+        waiting, self._waiting = self._waiting, []
+        for metrics, step in jax.device_get(waiting):
+            self._take(metrics, step)
+
+    def _take(self, metrics: Metrics, step: int) -> None:
         values = {name: float(value) for name, value in metrics.items()}
         broken = [name for name, value in values.items() if not math.isfinite(value)]
         if broken:
@@ -68,6 +87,7 @@ class MetricsLog:
             self._sums[name] = total + value, count + 1
 
     def write(self, step: int, **labels: Any) -> dict[str, float]:
+        self.settle()
         means = {name: float(f"{total / count:.6g}") for name, (total, count) in sorted(self._sums.items())}
         self._sums.clear()
         self.journal.write({"step": step, **labels, **means})

@@ -1,0 +1,47 @@
+"""The `paper` preset with narrow networks, and the rates and budgets that suit them. It has none of the
+small presets' aids: no copy logit, no action on every token, no dense pooling and no loss on real play."""
+
+import tokwm_jax
+
+
+def get_config():
+    config = tokwm_jax.get_config("paper")
+    config.update_from_flattened_dict(
+        {
+            "games": ("probe:shoot",),
+            "steps_per_game": 6400,
+            "env.count": 8,
+            "evaluation.every": 0,
+            "evaluation.episodes": 128,
+            "tokenizer.codes": 32,
+            "tokenizer.width": 16,
+            "tokenizer.channels": 16,
+            "tokenizer.blocks": 0,
+            "model.width": 32,
+            "model.layers": 2,
+            "model.heads": 2,
+            "model.hidden": 64,
+            "model.window": 2,
+            "policy.frame_layers": 1,
+            "policy.temporal_layers": 1,
+            "policy.heads": 2,
+            "policy.hidden": 64,
+            "policy.window": 2,
+            "conditioner.history": 1,
+            "pretrain.steps_per_game": 4000,
+            "pretrain.tokenizer.epochs": 1.5,
+            "pretrain.tokenizer.batch": 16,
+            "pretrain.tokenizer.rate": 2e-3,
+            "pretrain.model.updates": 1200,
+            "pretrain.model.batch": 32,
+            "pretrain.model.trunk_rate": 3e-3,
+            "pretrain.model.token_head_rate": 3e-3,
+            "pretrain.model.heads_rate": 3e-3,
+            "adapt.batch": 16,
+            "adapt.updates": 1,
+            "imagine.batch": 64,
+            "imagine.horizon": 2,
+            "imagine.rate": 1e-3,
+        }
+    )
+    return config

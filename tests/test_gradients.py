@@ -1,0 +1,182 @@
+"""That a gradient reaches all that is trained, is fair to rare events, and is the same in pieces."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.helpers import KEY, make_agent, on_one_device, random_windows, tiny
+from tests.test_devices import assert_agree
+from tokwm_jax.core import devices, optim, replay, reward_scale
+from tokwm_jax.envs import games
+from tokwm_jax.method import model_learning
+from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelState
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.policy_learning import PolicyBatch, PolicyLearner, PolicyState
+from tokwm_jax.nets import policy
+from tokwm_jax.runtime import checkpoint
+
+GAMES = [games.load("probe:catch"), games.load("probe:shoot")]
+SPRITES = {"tokenizer.kind": "sprites", "tokenizer.codes": 442, "policy.pooling": "dense"}
+AIDS = {"model.copy_logit": True, "model.action_everywhere": True, "conditioner.film_actions": False}
+
+
+def stored(codes, rows=200):
+    store = replay.empty(2, 1, rows, 16)
+    for game in (0, 1):
+        replay.add(store, game, random_windows(1, rows, codes, game).rows, log_prob=-2.0)
+    return store
+
+
+def unmoved(before, after):
+    old, new = map(checkpoint.named_arrays, (before, after))
+    return {name for name in old if (old[name] == new[name]).all()}
+
+
+# Between them these hold each value of each setting that changes what is connected to what.
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "unused"),
+    [
+        ({"conditioner.id_dropout": 1, "policy.frame_layers": 1}, ["conditioner/ids"]),
+        ({"conditioner.id_share": 0, "adapt.mode": "full", **AIDS}, ["conditioner/ids"]),
+        ({"adapt.mode": "heads", "policy.surroundings": True, "imagine.real.batch": 2, **SPRITES}, []),
+        (
+            {"conditioner.id_share": 1, "conditioner.id_dropout": 0, "policy.temporal_layers": 0},
+            ["conditioner/infer", "conditioner/tokens"],
+        ),
+    ],
+)
+def test_from_fresh_weights_every_trained_leaf_moves(changes, unused):
+    """There is no weight decay, so only a gradient moves one. What a setting turns off must stay."""
+    no_decay = {f"{stage}.weight_decay": 0 for stage in ("pretrain.model", "adapt", "imagine")}
+    config, rng = tiny(**changes, **no_decay), np.random.default_rng(0)
+    networks, store, both = Networks(config, 2), stored(config.tokenizer.codes), np.arange(2)
+
+    def idle(before, after):
+        # Softmax ignores what is added to all its scores, so a key's bias gets nothing but rounding.
+        names = {name for name in unmoved(before, after) if not name.endswith("key/bias")}
+        return sorted({"/".join(name.split("/")[:2]) for name in names})
+
+    def trained(settings, frozen, plastic):
+        learner = ModelLearner(networks, settings, config.targets, 16)
+        state = ModelState(plastic, jax.jit(learner.optimiser.init)(plastic), reward_scale.initial(2))
+        state, step = devices.replicate(state), devices.parallel(learner.step)
+        for _ in range(4):
+            state, _ = step(learner.sample(store, both, rng), state, frozen, KEY)
+        assert idle(plastic, state.plastic) == unused
+        return state
+
+    model = trained(config.pretrain.model, {}, jax.jit(networks.init_model)(KEY)).plastic
+    frozen, plastic = model_learning.split(model, config.adapt.mode, 2, KEY)
+    model = trained(config.adapt, frozen, plastic)
+    learner = PolicyLearner(networks, config.imagine, config.targets, 16, np.ones((2, 18), bool))
+    start, step = jax.jit(networks.init_policy)(KEY), devices.parallel(learner.step)
+    state = devices.replicate(PolicyState(start, jax.jit(learner.optimiser.init)(start)))
+    for _ in range(2):
+        batch = learner.sample(store, both, rng)[1]
+        state, _, _ = step(batch, state, frozen, model.plastic, model.scale, np.float32(0), KEY)
+    assert idle(start, state.policy) == []
+
+
+@pytest.mark.parametrize(
+    ("raw", "pull", "expected"), [(7, 1, 1), (7, -1, 0), (-7, -1, -1), (-7, 1, 0), (0, 1, 1)]
+)
+def test_a_clamped_value_can_come_back_but_not_go_further(raw, pull, expected):
+    x, legal = np.zeros((1, 1, 4), "f"), np.ones((1, 18), bool)
+    params = policy.Heads().init(KEY, x, legal)
+    params["params"]["critic"]["bias"] = jnp.array([0.0, raw])
+
+    def loss(params):
+        return pull * policy.Heads().apply(params, x, legal).log_variance.sum()
+
+    value, gradient = jax.value_and_grad(loss)(params)
+    assert (value, gradient["params"]["critic"]["bias"][1]) == (pull * np.clip(raw, -5, 5), expected)
+    assert np.sign(jax.grad(lambda x: pull * policy.temperature(x))(float(raw))) == expected
+
+
+def test_weighted_windows_stand_for_a_uniform_draw():
+    store, rng = replay.empty(1, 2, 50, 1), np.random.default_rng(0)
+    for _ in range(2):  # the ring wraps
+        rows = random_windows(2, 40, 2).rows
+        reward, terminal = np.zeros((2, 2, 40))
+        reward[0, [5, 6, 39]], terminal[1, 35] = -1, 1
+        replay.add(store, 0, rows._replace(tokens=rows.tokens[..., :1], reward=reward, terminal=terminal))
+    places, weight = replay.eventful_places(store, np.zeros(400_000, int), 3, 0.125, rng)
+    assert (places.time.min(), places.time.max()) == (30, 79)
+    each = np.bincount(places.env * 50 + places.time - 30, weight) / len(weight)
+    assert_allclose(each, 0.01, rtol=0.07)
+    # Two deaths, each in three windows, share an eighth of the draws beside their part of the uniform ones.
+    held = replay.windows(store, places, 3).terminal
+    assert_allclose(held.mean(0), 0.125 / 3 + 0.75 * 0.02, rtol=0.03)
+
+
+@pytest.mark.parametrize(("share", "low", "high"), [(model_learning.EVENT_SHARE, 0.8, 1.25), (0, 0, 0.6)])
+def test_clipping_and_adam_do_not_shrink_a_rare_event(share, low, high):
+    """One logit learns a hazard of 1 in 500, under Table 14's optimiser and weight."""
+    store, rng = replay.empty(1, 1, 20_000, 1), np.random.default_rng(0)
+    store.written[:], store.rows.terminal[0, 0, 250::500] = 20_000, True
+    places, weight = replay.eventful_places(store, np.zeros(6000 * 16, int), 2, share, rng)
+    batches = replay.windows(store, places, 2).terminal.reshape(6000, 16, 2), weight.reshape(6000, 16, 1)
+    optimiser = optim.GroupedAdamW({"logit": (0.01, 0.0)}, clip=1.0)
+
+    def update(state, batch):
+        def loss(params):
+            error = jax.nn.softplus(params["logit"]) - batch[0] * params["logit"]
+            return 50 * devices.masked_mean(error, batch[1]), ({}, None)
+
+        params, moments, _, _ = optimiser.descend(loss, *state)
+        return (params, moments), params["logit"]
+
+    start = {"logit": jnp.float32(-6)}
+    _, logits = on_one_device(
+        functools.partial(jax.lax.scan, update), (start, optimiser.init(start)), batches
+    )
+    assert low < 500 * jax.nn.sigmoid(logits[2000:]).mean() < high
+
+
+def test_every_scored_transition_has_an_earlier_frame():
+    config, rng = tiny(model__window=2, conditioner__history=1), np.random.default_rng(0)
+    agent, store = make_agent(config, GAMES), stored(32)
+    store.rows.first[:] = False
+    learner, model = agent.model_learner, agent.init(KEY).params
+    windows = learner.sample(store, np.arange(2), rng).windows
+    model, scale = model_learning.assemble(model.frozen, model.plastic, 16), model.scale
+    rewards = jax.jit(lambda windows: learner.terms(*learner.predict(model, scale, windows))["reward_loss"])
+    before = np.asarray(rewards(windows))
+    assert before.shape == (8, 2)
+    for scored in (0, 1):  # it goes from row 1 to 2, or from 2 to 3
+        tokens = windows.rows.tokens.copy()
+        tokens[:, scored] ^= 1
+        after = rewards(windows._replace(rows=windows.rows._replace(tokens=tokens)))
+        assert (after != before)[:, scored].all()
+
+
+@pytest.mark.slow
+def test_a_batch_in_pieces_gives_the_update_of_the_whole():
+    """With dropout, siblings and Eq. 13's statistics. Adam's first moment is the gradient."""
+
+    def moments(piece):
+        config = tiny(model__dropout=0.2, imagine__siblings=2, adapt__piece=piece, imagine__piece=piece)
+        agent = make_agent(config, GAMES)
+        params, optimisers = devices.replicate(agent.init(KEY)[:2])
+        batch = ModelBatch(random_windows(8, 6, 32), np.linspace(0.5, 2, 8, dtype="f"))
+        state = ModelState(params.plastic, optimisers.model, params.scale)
+        model, metrics = devices.parallel(agent.model_learner.step)(batch, state, params.frozen, KEY)
+        given = PolicyState(params.policy, optimisers.policy), params.frozen, params.plastic, params.scale
+        step = devices.parallel(agent.policy_learner.step)
+        state, *rest = step(PolicyBatch(random_windows(8, 4, 32)), *given, np.float32(0), KEY)
+        return checkpoint.named_arrays((model.optimiser, metrics, state.optimiser, rest))
+
+    whole, pieces = moments(0), moments(3)
+    for name, expected in whole.items():
+        assert_agree(pieces[name], expected, name)
+    assert [optim.piece_size(8, most) for most in (0, 3, 4, 9)] == [8, 2, 4, 8]
+
+
+def test_the_cooldown_ends_pretraining_at_a_rate_near_zero():
+    config = tiny(pretrain__model__cooldown=0.25).pretrain.model
+    assert [config.rate_factor(done) for done in (0, 12, 13, 15)] == [1, 1, 0.75, 0.25]

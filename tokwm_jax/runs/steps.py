@@ -1,0 +1,157 @@
+"""The compiled steps of a run, each with the shapes of its arguments. Nothing here runs or takes memory."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import ShapeDtypeStruct
+
+from tokwm_jax.baselines import unrolls
+from tokwm_jax.baselines.clear import Clear
+from tokwm_jax.baselines.ewc import Ewc
+from tokwm_jax.baselines.progress_compress import ProgressCompress
+from tokwm_jax.core import replay, streams, types
+from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Agent, Game, Task, Tree
+from tokwm_jax.method import pretrained
+from tokwm_jax.method.agent import WorldModelAgent, param_shapes
+from tokwm_jax.method.model_learning import ModelLearner, ModelState
+from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
+from tokwm_jax.method.tokenizer_learning import TokenizerLearner
+from tokwm_jax.nets.tokenizer import TOKENS
+from tokwm_jax.runs import agents
+from tokwm_jax.runs.config import Config
+
+KEY = streams.key(0, "shapes")
+
+
+class Step(NamedTuple):
+    function: Callable[..., Tree]
+    arguments: tuple[Tree, ...]
+    batch: int
+    parallel: bool = False  # an update, which takes its batch first and reduces over devices
+    in_place: bool = False  # its first result replaces its second argument
+
+
+def rows(example: Tree, batch: int) -> Tree:
+    """The shapes of a batch of that size."""
+    return jax.tree.map(lambda x: ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), example)
+
+
+def _frames(batch: int) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((batch, *FRAME_SHAPE), np.uint8)
+
+
+def _act(agent: Agent, params: Tree, batch: int) -> Step:
+    flag = ShapeDtypeStruct((batch,), bool)
+    seen: Any = _frames(batch), ShapeDtypeStruct((batch,), np.float32), flag, flag, flag
+    task = Task(np.array(0, np.int32), np.array(True), np.ones(NUM_ACTIONS, bool))
+
+    def act(params: Tree, carry: Tree, step: Tree, key: Tree) -> Tree:
+        return agent.act(params, carry, step, task, key)
+
+    carry = jax.tree.map(lambda x: rows(x, batch) if x.ndim else x, agent.initial_carry(1))
+    return Step(act, (params, carry, types.Step(*seen), KEY), batch)
+
+
+class MethodSteps:
+    """Each method named in `names` gives a `Step`."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.legal = config, np.ones((len(config.distinct_games), NUM_ACTIONS), bool)
+        self.weights = pretrained.shapes(config, len(self.legal))
+        games = [Game(name, self.legal[0], lambda options: NotImplemented) for name in config.distinct_games]
+        self.agent = WorldModelAgent(config, games, self.weights, 1, 1)
+        self.networks = self.agent.networks
+        self.params = param_shapes(config, self.networks, self.weights)
+        trained = ["tokenizer_update"] * (not self.networks.sprites)
+        self.names = ["act", "tokenize", *trained, "pretraining_update", "model_update", "policy_update"]
+
+    def example(self, learner: ModelLearner | PolicyLearner) -> Tree:
+        """What the learner draws from a replay of one row."""
+        store = replay.empty(1, 1, 1, TOKENS)
+        store.written[:], store.priority[:] = 1, 1
+        return learner.sample(store, np.zeros(1, int), np.random.default_rng(0))
+
+    def act(self) -> Step:
+        return _act(self.agent, self.params, self.config.env.count)
+
+    def tokenize(self) -> Step:
+        batch = self.config.pretrain.tokenizer.batch
+        return Step(self.networks.tokenize, (self.weights.tokenizer, _frames(batch)), batch)
+
+    def tokenizer_update(self) -> Step:
+        learner = TokenizerLearner(self.networks, self.config.pretrain.tokenizer)
+        state, frames = jax.eval_shape(learner.init, KEY), _frames(learner.config.batch)
+        return Step(learner.step, ((frames, frames), state, KEY), learner.config.batch, parallel=True)
+
+    def _model_update(self, config: Any, frozen: Tree, plastic: Tree) -> Step:
+        make = functools.partial(ModelLearner, self.networks, targets=self.config.targets)
+        learner = make(config, lora_alpha=self.config.adapt.alpha)
+        batch = rows(self.example(make(dataclasses.replace(config, batch=1))), config.batch)
+        state = ModelState(plastic, jax.eval_shape(learner.optimiser.init, plastic), self.weights.scale)
+        return Step(learner.step, (batch, state, frozen, KEY), config.batch, parallel=True)
+
+    def pretraining_update(self) -> Step:
+        return self._model_update(self.config.pretrain.model, {}, self.weights.model)
+
+    def model_update(self) -> Step:
+        return self._model_update(self.config.adapt, self.params.frozen, self.params.plastic)
+
+    def policy_batch(self) -> Tree:
+        config = self.config.imagine
+        real = dataclasses.replace(config.real, batch=min(config.real.batch, 1))
+        small = dataclasses.replace(config, batch=1, siblings=1, real=real)
+        _, batch = self.example(PolicyLearner(self.networks, small, self.config.targets, 0, self.legal))
+        return batch._replace(
+            start=rows(batch.start, config.batch), played=rows(batch.played, config.real.batch)
+        )
+
+    def policy_update(self) -> Step:
+        """Its imagination included."""
+        learner, params = self.agent.policy_learner, self.params
+        state = PolicyState(params.policy, jax.eval_shape(learner.optimiser.init, params.policy))
+        arguments = (
+            self.policy_batch(),
+            state,
+            params.frozen,
+            params.plastic,
+            params.scale,
+            np.float32(0),
+            KEY,
+        )
+        return Step(learner.step, arguments, self.config.imagine.batch, parallel=True)
+
+
+class BaselineSteps:
+    def __init__(self, config: Config) -> None:
+        self.config, self.agent = config, agents.baseline(config)
+        self.params, self.training = jax.eval_shape(self.agent.init_weights, KEY)
+        self.batch = rows(unrolls.empty(1, config.impala.unroll).unrolls, config.impala.batch)
+        self.names = ["act", "policy_update"]
+        self.names += ["fisher"] * isinstance(self.agent, Ewc)
+        self.names += ["compress_update"] * isinstance(self.agent, ProgressCompress)
+
+    def _update(self, function: Callable[..., Tree], batch: Tree) -> Step:
+        arguments = batch, self.params, self.training, np.float32(0)
+        return Step(function, arguments, self.config.impala.batch, parallel=True)
+
+    def act(self) -> Step:
+        return _act(self.agent, self.params, self.config.env.count)
+
+    def policy_update(self) -> Step:
+        return self._update(
+            self.agent.step, (self.batch,) * 2 if isinstance(self.agent, Clear) else self.batch
+        )
+
+    def compress_update(self) -> Step:
+        assert isinstance(self.agent, ProgressCompress)
+        return self._update(self.agent.compress, self.batch)
+
+    def fisher(self) -> Step:
+        assert isinstance(self.agent, Ewc)
+        params = self.training["anchor"].centre
+        arguments = self.batch, params, params
+        return Step(self.agent.add_squared_gradient, arguments, self.config.impala.batch, parallel=True)

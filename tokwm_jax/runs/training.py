@@ -1,0 +1,178 @@
+"""Starting or continuing a run in its folder: the checks, pretraining, and the online stage."""
+
+import contextlib
+import dataclasses
+import logging
+import urllib.parse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tokwm_jax.analysis import tables
+from tokwm_jax.baselines.random_agent import RandomAgent
+from tokwm_jax.core import devices, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.diagnostics import model as model_diagnostics
+from tokwm_jax.diagnostics import tokens as token_diagnostics
+from tokwm_jax.envs import games
+from tokwm_jax.method import pretrained
+from tokwm_jax.method.pretraining import Pretrainer, tokenized
+from tokwm_jax.protocol.collect import collect_random
+from tokwm_jax.protocol.driver import Driver
+from tokwm_jax.runs import agents, plan, saved, workdir
+from tokwm_jax.runs.config import Config
+from tokwm_jax.runtime import checkpoint, files, hosts
+from tokwm_jax.runtime.checkpoint import Checkpoints
+from tokwm_jax.runtime.clock import Clock
+from tokwm_jax.runtime.dataset import Dataset
+
+log = logging.getLogger(__name__)
+
+
+class Training:
+    """Checks all that can be checked when it is made. Nothing is written until `run`."""
+
+    def __init__(
+        self, config: Config, top: Path, online: bool, given: Path | None = None, by_itself: bool = False
+    ) -> None:
+        """`top` is the --workdir and `given` the pretrained folder. A run that goes on `by_itself` needs
+        none, since its checkpoints hold every weight."""
+        self.config, self.folder, self.online = config, hosts.folder_of(hosts.index(), top), online
+        has_pretrained = hosts.gather((self.folder / "pretrain" / pretrained.FOLDER).exists()).all()
+        has_begun = hosts.gather(bool(Checkpoints(self.folder / "checkpoints" / "latest").numbered())).all()
+        borrowed = bool(given) or (by_itself and has_begun and not has_pretrained)
+        self.own = not online or (config.agent == "tokwm" and not borrowed)  # the folder has the pretraining
+        self.pretrains = bool(self.own and not has_pretrained)
+        self.finished = hosts.gather((self.folder / "run.json").exists()).all() if online else has_pretrained
+        with hosts.together():
+            self.kernel = config.attention_kernel()
+            self.model = self._check(top, given)
+        hosts.require_same(repr((online, config)), "their command or settings")
+        self.dtype = devices.compute_dtype(config.precision).name
+        hosts.require_same(repr((jax.local_device_count(), self.dtype, self.kernel)), "their devices")
+        hosts.require_same(repr(self.model and origin(self.model)), "their pretrained model")
+
+    def _check(self, top: Path, given: Path | None) -> pretrained.Pretrained | None:
+        """Also loads the pretrained model, if one is given."""
+        config, folder, online, own = self.config, self.folder, self.online, self.own
+        if given and config.agent != "tokwm":
+            raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
+        checkpoint.check_path(folder)
+        workdir.refuse_study(folder)
+        if online:
+            workdir.check(folder, dataclasses.asdict(config), top)
+        # The user's own games and agent are tried now, so that a faulty one claims no folder.
+        games.check(config.distinct_games * online + config.pretraining_games * own)
+        if online and config.agent not in agents.NAMES:
+            agents.build(config, [games.load(name) for name in config.distinct_games])
+        if own:
+            workdir.check(folder / "pretrain", workdir.pretraining_settings(config), top)
+        model = pretrained.load(given, config) if given else None
+        if model:
+            workdir.check_pretrained(folder, origin(model))
+        if online and (own or model) and config.tokenizer.kind == "sprites":
+            seen = model.games if model else config.pretraining_games
+            if unseen := [name for name in config.distinct_games if name not in seen]:
+                raise InputError(
+                    f"sprite tokens know only the games of their pretraining, and {unseen[0]} is not one; "
+                    "add it to pretrain.games, or use tokenizer.kind=vqvae"
+                )
+        return model
+
+    def run(self, report: Callable[[Path], None]) -> None:
+        """`report` is called on the folder once the last game has been scored."""
+        config, folder = self.config, self.folder
+        with contextlib.ExitStack() as held:
+            with hosts.together():
+                if self.online and self.pretrains and (folder / "provenance.json").exists():
+                    raise InputError(
+                        f"{folder} began with a pretrained model that it does not hold; "
+                        "pass it as --pretrained"
+                    )
+                plan.check_fits(plan.make(config, self.pretrains, self.online), folder)
+                held.enter_context(workdir.locked(folder))
+            hardware = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+            log.info(
+                "Running in %s on %s, in %s, with %s attention", folder, hardware, self.dtype, self.kernel
+            )
+            if self.online:
+                workdir.claim(folder, dataclasses.asdict(config))
+            if self.pretrains:
+                pretrain(config, folder / "pretrain")
+                hosts.wait()
+            if self.online:
+                continual(config, folder, pretrained.load(folder, config) if self.own else self.model, report)
+                hosts.wait()
+
+
+def pretrain(config: Config, folder: Path) -> None:
+    workdir.claim(folder, workdir.pretraining_settings(config))
+    workdir.record_provenance(folder, config)
+    clock = Clock(folder)
+    try:
+        with clock.phase("pretraining"):
+            _pretrain(config, folder, clock)
+    finally:
+        clock.save()
+
+
+def _pretrain(config: Config, folder: Path, clock: Clock) -> None:
+    names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
+    played = [games.load(name) for name in names]
+    for index, game in enumerate(played):
+        path = folder / "data" / urllib.parse.quote(game.name.replace(":", "_"), safe="")
+        if not path.exists():
+            seed = streams.env_seed(config.seed, hosts.own("collecting"), index)
+            rng = streams.generator(config.seed, hosts.own("random play"), index)
+            options = config.env.options(config.pretrain.envs, seed)
+            collect_random(game, options, hosts.share(steps), path, rng)
+        data.append(Dataset(path))
+
+    trainer = Pretrainer(config, data, folder, config.seed, config.save_seconds, clock)
+    tokenizer = trainer.train_tokenizer()
+    picture = folder / "reconstructions.png"
+    validation = token_diagnostics.examine(trainer.networks, tokenizer, trainer.validation, picture)
+    state = trainer.train_model(tokenizer)
+    held_out = tokenized(trainer.networks, tokenizer, trainer.validation)
+    predictions = model_diagnostics.validate(
+        trainer.model_learner, state.plastic, state.scale, held_out, played
+    )
+    validation = {name: validation[name] | predictions[name] for name in names}
+    files.write_json(folder / "validation.json", {"games": validation})
+    log.info(
+        "%s\nReconstructions: %s",
+        tables.figures_table("Validation on held-out episodes", validation),
+        picture,
+    )
+
+    weights = pretrained.Weights(tokenizer, state.plastic, state.scale)
+    hosts.require_same(checkpoint.digest(weights), "their pretrained weights")
+    pretrained.save(folder, pretrained.Pretrained(weights, names, steps * len(names)), config)
+
+
+def origin(model: pretrained.Pretrained) -> dict[str, Any]:
+    return {"sha256": checkpoint.digest(model.weights), "games": list(model.games), "steps": model.steps}
+
+
+def continual(
+    config: Config, folder: Path, model: pretrained.Pretrained | None, report: Callable[[Path], None]
+) -> None:
+    played = {name: games.load(name) for name in config.distinct_games}
+    weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
+    if config.agent == "tokwm" and not model:  # a checkpoint will replace them
+        stored = Checkpoints(folder / "checkpoints" / "latest").latest()
+        assert stored
+        shapes = saved.weight_shapes(config, folder, stored.arrays)
+        weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    agent = agents.build(config, list(played.values()), weights)
+    provenance = workdir.record_provenance(folder, config, origin(model) if model else None)
+    facts = Driver(config, played, agent, RandomAgent(), folder).run()
+    if hosts.index() == 0:
+        report(folder)
+    seconds = dict.fromkeys(("pretraining", "training", "evaluation", "saving"), 0.0)
+    seconds |= Clock(folder / "pretrain").seconds | Clock(folder).seconds
+    # Last, because it marks the run as finished.
+    files.write_json(folder / "run.json", facts | {"seconds": seconds} | provenance)

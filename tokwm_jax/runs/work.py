@@ -1,0 +1,118 @@
+"""How much work a run is: its updates, its evaluation episodes and its FLOPs, counted before it starts."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from tokwm_jax.core.types import abilities
+from tokwm_jax.envs import games
+from tokwm_jax.runs import agents, flops
+from tokwm_jax.runs.config import Config
+from tokwm_jax.runs.steps import BaselineSteps, MethodSteps
+
+
+class StepWork(NamedTuple):
+    calls: int
+    flops: int  # of each
+
+
+class Work(NamedTuple):
+    """None is what only a user's own agent knows."""
+
+    tokenizer_updates: int
+    pretraining_updates: int
+    model_updates: int | None
+    policy_updates: int | None
+    evaluation_episodes: int  # all that are logged, the controls' included
+    training_calls: int  # of the policy, one after another
+    most_evaluation_calls: int  # if every evaluation reaches its time limit
+    steps: dict[str, StepWork]
+    flops: int | None  # of all `steps`; evaluation's depend on the length of its episodes
+
+
+def step_flops(config: Config) -> dict[str, int]:
+    """The matrix work of one call of each of the agent's compiled steps."""
+    if config.agent != "tokwm" and config.agent not in agents.BASELINES:
+        return {}
+    plain = dataclasses.replace(config, attention="xla")  # cuDNN's work is opaque
+    steps = MethodSteps(plain) if config.agent == "tokwm" else BaselineSteps(plain)
+    made = {name: getattr(steps, name)() for name in steps.names}
+    return {name: flops.count(step.function, *step.arguments).flops for name, step in made.items()}
+
+
+def _evaluation_steps(config: Config) -> int:
+    """Steps at which every game is scored: the first, each game's last, and the ends of rollouts between."""
+    size, every, length = config.env.count * config.env.unroll, config.evaluation.every, config.steps_per_game
+    within = (length - 1) // size  # rollouts that end before their game does
+
+    def between(start: int) -> int:
+        return min(within, (start + within * size) // every - start // every) if every else 0
+
+    return 1 + sum(1 + between(start) for start in range(0, config.total_steps, length))
+
+
+def _pretraining_calls(config: Config) -> dict[str, int]:
+    pretrain = config.pretrain
+    frames = pretrain.steps_per_game * len(config.pretraining_games)
+    # An estimate, because whole episodes are held out.
+    drawn = pretrain.tokenizer.epochs * frames * (1 - pretrain.validation_share)
+    return {
+        "tokenize": math.ceil(frames / pretrain.tokenizer.batch),
+        "tokenizer_update": math.ceil(drawn / pretrain.tokenizer.batch),
+        "pretraining_update": pretrain.model.updates,
+    }
+
+
+def _online_calls(config: Config) -> dict[str, int]:
+    tasks, each = len(config.games) * config.cycles, config.steps_per_game // config.env.count
+    if config.agent == "tokwm":
+        rounds = tasks * math.ceil(each / config.env.unroll)
+        calls = {
+            "model_update": rounds * config.adapt.updates,
+            "policy_update": rounds * config.imagine.updates,
+        }
+    else:
+        updates = tasks * (each // config.impala.unroll * config.env.count // config.impala.batch)
+        compressing = updates // 2 * (config.agent == "progress_compress")
+        calls = {"policy_update": updates - compressing, "compress_update": compressing}
+        calls["fisher"] = (tasks - 1) * config.ewc.batches
+    return {"act": tasks * each} | calls
+
+
+def evaluation(config: Config) -> tuple[int, int]:
+    """Its episodes, and the most policy calls in a row."""
+    scoring, count, tasks = config.evaluation, len(config.distinct_games), len(config.games) * config.cycles
+    if config.agent == "tokwm":
+        agent = MethodSteps(config).agent
+        modes, mixed = len(agent.modes), abilities(agent).mixed_batches
+    else:
+        other = agents.build(config, [games.load(name) for name in config.distinct_games])
+        modes, mixed = len(other.modes), abilities(other).mixed_batches
+    times, blindfolds = _evaluation_steps(config), tasks * scoring.controls
+    episodes = count * (times * modes + 2 * scoring.controls) * scoring.episodes
+    episodes += tasks * (scoring.most_episodes - scoring.episodes) + blindfolds * scoring.most_episodes
+    return episodes, scoring.max_steps * (times if mixed else times * count * modes + blindfolds)
+
+
+def count(config: Config, pretraining: bool, online: bool) -> Work:
+    """For the stages that the command has to run."""
+    calls = (_pretraining_calls(config) if pretraining else {}) | (_online_calls(config) if online else {})
+    each = step_flops(config if online else dataclasses.replace(config, agent="tokwm"))
+    steps = {name: StepWork(calls[name], each[name]) for name in each if name in calls}
+
+    def updates(*names: str) -> int:
+        return sum(steps[name].calls for name in names if name in steps)
+
+    episodes, most_calls = evaluation(config) if online else (0, 0)
+    known = not online or config.agent in agents.NAMES
+    return Work(
+        tokenizer_updates=updates("tokenizer_update"),
+        pretraining_updates=updates("pretraining_update"),
+        model_updates=updates("model_update") if known else None,
+        policy_updates=updates("policy_update", "compress_update") if known else None,
+        evaluation_episodes=episodes,
+        training_calls=calls.get("act", 0),
+        most_evaluation_calls=most_calls,
+        steps=steps,
+        flops=sum(step.calls * step.flops for step in steps.values()) if known else None,
+    )
