@@ -96,7 +96,7 @@ def test_one_seed_has_no_error_and_unfair_comparisons_are_named(tmp_path, capsys
     assert main(["report", str(tmp_path)]) == 0
     output, warnings = capsys.readouterr()
     row = next(" ".join(line.split()) for line in output.splitlines()[::-1] if line.startswith("impala"))
-    assert row.startswith("impala 1 0.90 +/- n/a 0.85 +/- n/a 0.12 +/- n/a") and "quoted" in output
+    assert row.startswith("impala 1 0.90 0.85 0.12 0.12 0.00") and "quoted" in output
     for phrase in [
         "impala lacks seed 0",
         "ewc/seed0 has no evaluation yet",

@@ -1,12 +1,14 @@
 """Many runs as the arms of a study, and what a fair comparison of them must be warned of."""
 
-import re
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tokwm_jax.analysis.discovery import is_seed, search
 from tokwm_jax.analysis.runs import RunLogs
 from tokwm_jax.core import settings
+from tokwm_jax.core.errors import InputError, unknown
 
 Arms = dict[str, list[RunLogs]]
 
@@ -26,10 +28,7 @@ INCIDENTAL = ("seed", "platform", "attention", "hosts", "save_seconds", "log_eve
 
 def find(folder: Path) -> list[Path]:
     """`folder` if it is a run, or else the runs below it."""
-    if (folder / "config.json").exists():
-        return [folder]
-    found = {path.parent for path in folder.glob("**/config.json") if path.parent.name != "pretrain"}
-    return sorted(path for path in found if not found & set(path.parents))  # not a run's other hosts
+    return search(folder)[0]
 
 
 def _settings(run: RunLogs) -> dict[str, Any]:
@@ -40,9 +39,12 @@ def group(runs: Sequence[RunLogs]) -> Arms:
     """ARM/seedN belongs to ARM. Other runs with equal settings form an arm, named after the first."""
     groups: dict[Any, tuple[Path, list[RunLogs]]] = {}
     for run in runs:
-        folder = run.folder.resolve()
-        seeded = re.fullmatch(r"seed\d+", folder.name)
-        key = folder.parent if seeded else repr(sorted(_settings(run).items()))
+        # A link belongs to the arm in which it stands, wherever it leads.
+        folder = Path(os.path.normpath(run.folder.absolute()))
+        if not is_seed(folder) and is_seed(folder.resolve()):
+            folder = folder.resolve()
+        seeded = is_seed(folder)
+        key = folder.parent.resolve() if seeded else repr(sorted(_settings(run).items()))
         groups.setdefault(key, (folder.parent if seeded else folder, []))[1].append(run)
 
     def name(place: Path) -> str:
@@ -54,6 +56,27 @@ def group(runs: Sequence[RunLogs]) -> Arms:
         return str(place)
 
     return {name(place): members for place, members in groups.values()}
+
+
+def precedence(name: str, agent: Any) -> tuple[bool, bool]:
+    """A key for sorting that puts the method first, and then its variants."""
+    return agent != "tokwm", name.rpartition("/")[2] != "tokwm"
+
+
+def labels(arms: Arms, requests: Sequence[str]) -> dict[str, str]:
+    """What to call each arm, given some ARM=TEXT. Both sides may hold an equals sign."""
+    shown = {name: name for name in arms}
+    for request in requests:
+        name = max((name for name in arms if request.startswith(f"{name}=")), key=len, default=None)
+        if name is None and "=" in request:
+            raise InputError(f"--label: {unknown('arm', request.partition('=')[0], arms)}")
+        if name is None or not (text := request.removeprefix(f"{name}=").strip()):
+            raise InputError(f"--label takes ARM=TEXT, got {request!r}")
+        shown[name] = text
+    for text in shown.values():
+        if len(named := [name for name in shown if shown[name] == text]) > 1:
+            raise InputError(f"--label would call {' and '.join(named)} by the same name, {text!r}")
+    return shown
 
 
 def _listed(values: Sequence[Any]) -> str:

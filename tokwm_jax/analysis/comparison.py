@@ -1,18 +1,18 @@
 """Table 4 and its matrices, for any arms, as `report --json` prints them."""
 
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tokwm_jax.analysis import metrics
-from tokwm_jax.analysis.aggregate import interquartile, over_seeds
+from tokwm_jax.analysis import completeness, metrics, smoke
+from tokwm_jax.analysis.aggregate import difference, interquartile, mean, over_seeds
 from tokwm_jax.analysis.arms import Arms, warnings
-from tokwm_jax.analysis.runs import CONTROLS, MODES, RunLogs
+from tokwm_jax.analysis.cora import warnings as cora_warnings
+from tokwm_jax.analysis.runs import CONTROLS, RunLogs
+from tokwm_jax.analysis.tables import MODE_TITLES
 from tokwm_jax.core import scores
 
-CORA_WINDOW = 20
 Ranges = dict[str, tuple[float, float]]  # each game's worst and best mean return
 
 # F and Z as the paper prints them: Table 4, and the means of Tables 6, 8, 10 and 12 for no_lora.
@@ -35,112 +35,139 @@ def quoted(name: str, run: RunLogs, mode: str) -> tuple[str, str] | None:
     return QUOTED.get((name, mode)) if run.config.get("agent") == name.replace("no_lora", "tokwm") else None
 
 
-def smoothed(run: RunLogs) -> RunLogs:
-    """CORA's returns: each is the mean of its game's and mode's last 20 evaluations."""
-    rows = []
-    for row in run.evaluations:
-        recent = [other.mean for other in run.select(row.game, row.mode) if other.step <= row.step]
-        rows.append(
-            row._replace(returns=[statistics.fmean(recent[-CORA_WINDOW:])]) if row.mode in MODES else row
-        )
-    return run._replace(evaluations=rows)
+def _ranges(arms: Arms) -> Ranges:
+    seen: dict[str, list[float]] = {game: [] for runs in arms.values() for run in runs for game in run.games}
+    for row in (row for runs in arms.values() for run in runs for row in run.evaluations):
+        seen[row.game].append(row.mean)
+    return {game: (min(means, default=0), max(means, default=0)) for game, means in seen.items()}
 
 
-def _figures(
-    run: RunLogs, summary: dict[str, Any], mode: str, peers: Sequence[RunLogs], scale: Ranges
-) -> Any:
-    """One finished run's. `scale` is for the games that have no reference scores."""
-    found, games = summary["modes"][mode], summary["games"]
-    raw: dict[str, dict[str, float | None]] = {"just_trained": {}, "final": {}}
-    drops = []
-    for game, row in zip(games, found["returns"], strict=True):
-        trained, *later = row[run.games.index(game) + 1 :]
-        raw["just_trained"][game], raw["final"][game] = trained, row[-1]
-        if trained is not None and (peak := metrics.peak(peers, game, mode)):
-            drops += [(trained - score) / peak for score in later if score is not None]
-
-    def normalised(game: str, score: float | None) -> float | None:
+def _normalised(returns: Mapping[str, float | None], scale: Ranges) -> list[float]:
+    """Of the games that have a return and a scale. `scale` is for those without reference scores."""
+    found = []
+    for game, score in returns.items():
         if score is None:
-            return None
+            continue
         known, (worst, best) = scores.normalised(game, score), scale[game]
-        return (score - worst) / (best - worst) if known is None and best > worst else known
+        if known is not None:
+            found.append(known)
+        elif best > worst:
+            found.append(difference(score, worst, best / 2 - worst / 2) / 2)
+    return found
 
-    columns = {name: [normalised(*pair) for pair in scored.items()] for name, scored in raw.items()}
+
+def _returns(run: RunLogs, found: Mapping[str, Any], cycles: range) -> dict[str, dict[str, float | None]]:
+    """Each game's, just after its training in the first of `cycles`, and at the end of the last."""
+    rows, length = dict(zip(dict.fromkeys(run.games), found["returns"], strict=True)), len(run.games)
     return {
-        **{name: metrics.mean(column) for name, column in columns.items()},
-        **{name: found[name] for name in ("forgetting", "transfer")},
-        "worst_drop": max(drops, default=None),
-        "raw": raw,
-        "finals": [score for score in columns["final"] if score is not None],
+        "just_trained": {
+            game: row[cycles.start * length + run.games.index(game) + 1] for game, row in rows.items()
+        },
+        "final": {game: row[cycles.stop * length] for game, row in rows.items()},
+    }
+
+
+def _scores(returns: Sequence[Mapping[str, Any]], scale: Ranges) -> dict[str, Any]:
+    return {when: over_seeds(mean(_normalised(seed[when], scale)) for seed in returns) for when in returns[0]}
+
+
+def _changes(seeds: Sequence[Mapping[str, Any]], name: str) -> dict[str, Any]:
+    """F or Z and its matrix, from the cells that every seed has."""
+    matrices = np.array([seed[f"{name}_matrix"]["cells"] for seed in seeds], float)
+    shared = ~np.isnan(matrices).any(0)
+    cells: metrics.Matrix = np.where(shared, matrices.mean(0), np.array(None)).tolist()
+    return {
+        name: over_seeds(mean(matrix[shared].tolist()) for matrix in matrices),
+        f"{name}_matrix": metrics.margins(cells),
     }
 
 
 def _mode(runs: Sequence[RunLogs], mode: str, scale: Ranges, pooled: bool) -> dict[str, Any]:
-    peers = [runs if pooled else [run] for run in runs]
-    summaries = list(map(metrics.summarise, runs, peers))
-    figures = [
-        _figures(run, summary, mode, own, scale)
-        for run, summary, own in zip(runs, summaries, peers, strict=True)
-    ]
-    names = ("just_trained", "final", "worst_drop", "forgetting", "transfer")
-    result: dict[str, Any] = {name: over_seeds(each[name] for each in figures) for name in names}
-    result["final_iqm"] = interquartile(np.array([each["finals"] for each in figures]))
-    result["scores"] = {
-        game: {name: over_seeds(each["raw"][name][game] for each in figures) for name in names[:2]}
-        for game in summaries[0]["games"]
+    """`runs` are alike, as `completeness.counted` gives them."""
+    seeds = [metrics.summarise_mode(run, mode, runs if pooled else [run]) for run in runs]
+    cycles = range(runs[0].config["cycles"])
+    returns = [_returns(runs[0], seed, cycles) for seed in seeds]
+    by_cycle = []
+    for cycle in cycles:
+        own = [seed["by_cycle"][cycle] for seed in seeds]
+        by_cycle.append(
+            _scores([_returns(runs[0], seed, cycles[cycle : cycle + 1]) for seed in seeds], scale)
+            | {"worst_drop": over_seeds(seed["worst_drop"] for seed in own)}
+            | _changes(own, "forgetting")
+        )
+    return {
+        **_scores(returns, scale),
+        "worst_drop": over_seeds(seed["worst_drop"] for seed in seeds),
+        **_changes(seeds, "forgetting"),
+        **_changes(seeds, "transfer"),
+        "final_iqm": interquartile(np.array([_normalised(seed["final"], scale) for seed in returns])),
+        "scores": {
+            game: {when: over_seeds(seed[when][game] for seed in returns) for when in returns[0]}
+            for game in returns[0]["final"]
+        },
+        "by_cycle": by_cycle,
     }
-    for name in ("forgetting_matrix", "transfer_matrix"):
-        matrices = [summary["modes"][mode][name]["cells"] for summary in summaries]
-        cells = [list(map(metrics.mean, zip(*rows, strict=True))) for rows in zip(*matrices, strict=True)]
-        result[name] = metrics.margins(cells)
-    return result
 
 
-def compare(arms: Arms, cora: bool = False) -> dict[str, Any]:
-    """With `cora`, the runs are `smoothed` ones, and an arm's seeds share the normaliser of F and Z."""
-    seen: dict[str, list[float]] = {game: [] for runs in arms.values() for run in runs for game in run.games}
-    for row in (row for runs in arms.values() for run in runs for row in run.evaluations):
-        seen[row.game].append(row.mean)
-    scale = {game: (min(means, default=0), max(means, default=0)) for game, means in seen.items()}
-    results, notes = {}, list(warnings(arms))
-    for name, runs in arms.items():
-        counted: list[RunLogs] = []
-        summaries: list[dict[str, Any]] = []
-        for run in runs:
-            summary = metrics.summarise(run)
-            modes = set(summary["modes"])
-            if not summary["finished"]:
-                notes.append(f"{run.folder} is unfinished, at step {summary['last_step']:,}, and is left out")
-            elif counted and (run.games, modes) != (counted[0].games, set(summaries[0]["modes"])):
-                notes.append(
-                    f"{run.folder} has other games or modes than the rest of {name}, and is left out"
-                )
-            else:
-                counted.append(run)
-                summaries.append(summary)
-        first = (counted or runs)[0]
-        unstated = None if first.config.get("agent") == "tokwm" else 0
-        results[name] = {
-            "agent": first.config.get("agent"),
-            "seeds": [run.config.get("seed") for run in counted],
-            "sequence": first.games,
-            "online_steps": first.config["steps_per_game"] * first.tasks,
-            "pretraining_steps": first.pretrained["steps"] if first.pretrained else unstated,
-            "pretrained_on_its_games": bool(
-                first.pretrained and set(first.pretrained["games"]) & set(first.games)
-            ),
-            "controls": {
-                game: {
-                    control: over_seeds(
-                        (each["scores"][game][control] or {}).get("mean") for each in summaries
-                    )
-                    for control in CONTROLS
-                }
-                for game in first.games
-            },
-            "modes": {
-                mode: _mode(counted, mode, scale, cora) | {"quoted": quoted(name, first, mode)}
-                for mode in (summaries[0]["modes"] if counted else ())
-            },
-        }
-    return {"cora": cora, "arms": results, "warnings": notes}
+def _arm(name: str, first: RunLogs, runs: Sequence[RunLogs], scale: Ranges, cora: bool) -> dict[str, Any]:
+    results = [metrics.summarise(run)["scores"] for run in runs]
+    unstated = None if first.config.get("agent") == "tokwm" else 0
+    return {
+        "agent": first.config.get("agent"),
+        "seeds": [run.config.get("seed") for run in runs],
+        "sequence": first.games,
+        "online_steps": first.config["steps_per_game"] * first.tasks,
+        "pretraining_steps": first.pretrained["steps"] if first.pretrained else unstated,
+        "pretrained_on_its_games": bool(
+            first.pretrained and set(first.pretrained["games"]) & set(first.games)
+        ),
+        "controls": {
+            game: {
+                control: over_seeds((seed[game][control] or {}).get("mean") for seed in results)
+                for control in CONTROLS
+            }
+            for game in first.games
+        },
+        "modes": {
+            mode: _mode(runs, mode, scale, cora) | {"quoted": quoted(name, first, mode)}
+            for mode in (first.modes if runs else ())
+        },
+    }
+
+
+def _omissions(arms: Arms, scale: Ranges, pooled: bool, labels: Mapping[str, str]) -> Iterator[str]:
+    """The games that a mean over games leaves out, for want of anything to divide by."""
+    for game, (worst, best) in scale.items():
+        players = {name: runs for name, runs in arms.items() if runs and game in runs[0].games}
+        if players and worst == best and scores.normalised(game, 0) is None:
+            yield (
+                f"every evaluation of {game} ties at {best:g}, so it has no scale, and the scores averaged "
+                "over games leave it out"
+            )
+        unscored = [
+            labels.get(name, name) + f" ({MODE_TITLES[mode]})" * (len(runs[0].modes) > 1)
+            for name, runs in players.items()
+            for mode in runs[0].modes
+            if len(set(runs[0].games)) > 1
+            and not all(metrics.peak(runs if pooled else [run], game, mode) for run in runs)
+        ]
+        if unscored:
+            yield (
+                f"{game} scores 0 throughout a run of {', '.join(unscored)}, so it has no normaliser there, "
+                "and F and Z leave it out of every seed"
+            )
+
+
+def compare(arms: Arms, cora: bool = False, labels: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """With `cora`, the runs are smoothed ones, and an arm's seeds share the normaliser of F and Z."""
+    (counted, left_out), scale, labels = completeness.counted(arms), _ranges(arms), labels or {}
+    results = {
+        name: _arm(name, (counted[name] or runs)[0], counted[name], scale, cora)
+        | {"label": labels.get(name, name), "smoke": any(map(smoke.is_smoke, runs))}
+        for name, runs in arms.items()
+    }
+    omissions = list(_omissions(counted, scale, cora, labels))
+    notes = [*warnings(arms), *left_out, *omissions, *(cora_warnings(arms) if cora else ())]
+    if tests := [name for name, arm in results.items() if arm["smoke"]]:
+        notes.insert(0, f"the settings of {', '.join(tests)} are a smoke test's. {smoke.NOTICE}")
+    return {"cora": cora, "smoke": bool(tests), "arms": results, "omissions": omissions, "warnings": notes}

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokwm_jax.analysis import tables
+from tokwm_jax.analysis.latex import escaped
 from tokwm_jax.analysis.study_tables import Table
 
 _STYLE = """
@@ -19,17 +20,6 @@ th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #ddd
 th:first-child, td:first-child { text-align: left } ul { background: #fff4d6; padding: .6rem 2rem }
 li { overflow-wrap: anywhere }
 """
-_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after \\ it would open an argument
-    "*": "{*}",
-    "±": r"$\pm$",
-}
 
 
 def as_text(shown: Sequence[Table]) -> str:
@@ -70,20 +60,35 @@ def as_html(
     )
 
 
+def _tabular(table: Table) -> list[str]:
+    """A column with errors is set as two, so that its means line up whether or not each has one."""
+    split = [any("±" in row[index] for row in table.rows) for index in range(1, len(table.header))]
+
+    def figure(text: str, two: bool) -> str:
+        mean, sign, error = text.partition(" ± ")
+        shown = "--" if text == "-" else escaped(mean).replace("-", "$-$")
+        return f"{shown} & {escaped(sign + error).replace(' ', '~')}" if two else shown
+
+    def heading(text: str, two: bool) -> str:
+        return rf"\multicolumn{{2}}{{c}}{{{escaped(text)}}}" if two else escaped(text)
+
+    header = [escaped(table.header[0]), *map(heading, table.header[1:], split)]
+    rows = [[escaped(row[0]), *map(figure, row[1:], split)] for row in table.rows]
+    first, *rest = (" & ".join(row) + r" \\" for row in (header, *rows))
+    columns = "".join("r@{}l" if two else "r" for two in split)
+    return [rf"\begin{{tabular}}{{l{columns}}}", r"\toprule", first, r"\midrule", *rest, r"\bottomrule"]
+
+
 def as_latex(shown: Sequence[Table]) -> str:
     """For \\input, in a document that uses booktabs and graphicx."""
-
-    def plain(text: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in tables.printable(text))
-
     lines = ["% Needs \\usepackage{booktabs,graphicx}"]
     for table in shown:
-        header, *rows = (" & ".join(map(plain, row)) + r" \\" for row in (table.header, *table.rows))
-        caption = plain(f"{table.title.removeprefix('Table 4: ').capitalize()}. {table.note}".strip())
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-        lines.append(r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule"]
-        lines += [*rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
+        title = table.title.removeprefix("Table 4: ")
+        caption = escaped(f"{title[0].upper()}{title[1:]}. {table.note}".strip())
+        # The starred table spans a page of two columns, in one of which it would shrink past reading.
+        lines += [r"\begin{table*}", r"\centering", rf"\caption{{{caption}}}", rf"\label{{tab:{table.key}}}"]
+        lines += [r"\smallskip\small", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+        lines += [*_tabular(table), r"\end{tabular}}", r"\end{table*}", ""]
     return "\n".join(lines)
 
 

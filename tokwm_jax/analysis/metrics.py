@@ -1,22 +1,18 @@
 """Isolated forgetting F and zero-shot transfer Z (section 4.2). None marks what is undefined."""
 
-import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tokwm_jax.analysis.aggregate import difference, mean
 from tokwm_jax.analysis.runs import MODES, Evaluation, RunLogs
+from tokwm_jax.analysis.smoke import is_smoke
 from tokwm_jax.core import scores
 from tokwm_jax.core.errors import InputError
 
 Matrix = list[list[float | None]]
-
-
-def mean(values: Iterable[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return statistics.fmean(defined) if defined else None
 
 
 def margins(cells: Matrix) -> dict[str, Any]:
@@ -29,10 +25,24 @@ def margins(cells: Matrix) -> dict[str, Any]:
     }
 
 
-def changes(returns: Matrix, peaks: Sequence[float], sequence: Sequence[str]) -> tuple[Matrix, Matrix]:
+def applicable(sequence: Sequence[str], name: str, cycle: int = 0) -> list[list[bool]]:
+    """Which cells the matrix of "forgetting" or "transfer" has in a cycle, as `changes` lays it out."""
+    return [
+        [
+            trained != game and (cycle > 0 or task > sequence.index(game)) == (name == "forgetting")
+            for task, trained in enumerate(sequence)
+        ]
+        for game in dict.fromkeys(sequence)
+    ]
+
+
+def changes(
+    returns: Matrix, peaks: Sequence[float], sequence: Sequence[str], cycle: int = 0
+) -> tuple[Matrix, Matrix]:
     """F and Z, with a row for each distinct game and a column for each task trained.
 
     `returns[i][j]` is game i's after j tasks, from j = 0. `peaks[i]` is its largest absolute return.
+    After cycle 0 every game has been learned, so every change is forgetting, and none is transfer.
     """
     forgetting: Matrix = []
     transfer: Matrix = []
@@ -41,13 +51,13 @@ def changes(returns: Matrix, peaks: Sequence[float], sequence: Sequence[str]) ->
         forgetting.append([None] * len(sequence))
         transfer.append([None] * len(sequence))
         for task, trained in enumerate(sequence):
-            before, after = row[task], row[task + 1]
+            before, after = row[cycle * len(sequence) + task :][:2]
             if before is None or after is None or peak == 0 or trained == game:
                 continue
-            if task > learned:
-                forgetting[-1][task] = (before - after) / peak
+            if cycle or task > learned:
+                forgetting[-1][task] = difference(before, after, peak)
             else:
-                transfer[-1][task] = (after - before) / peak
+                transfer[-1][task] = difference(after, before, peak)
     return forgetting, transfer
 
 
@@ -97,13 +107,37 @@ def peak(runs: Sequence[RunLogs], game: str, mode: str) -> float:
     return max((abs(row.mean) for run in runs for row in run.select(game, mode)), default=0.0)
 
 
-def _summarise_mode(run: RunLogs, games: list[str], mode: str, peers: Sequence[RunLogs]) -> dict[str, Any]:
+def _drops(
+    run: RunLogs, returns: Matrix, peaks: Sequence[float], cycle: int | None = None
+) -> Iterator[float]:
+    """Each game's falls from its first just-trained score to every later boundary; or, for one cycle, from
+    its latest just-trained score to that cycle's boundaries."""
+    length = len(run.games)
+    for game, row, unit in zip(dict.fromkeys(run.games), returns, peaks, strict=True):
+        trained = [done for done in range(1, len(row)) if run.games[(done - 1) % length] == game]
+        if cycle is None:
+            pairs = [(row[trained[0]], later) for later in row[trained[0] + 1 :]]
+        else:
+            pairs = [
+                (row[max(earlier for earlier in trained if earlier < done)], row[done])
+                for done in range(cycle * length + 1, (cycle + 1) * length + 1)
+                if done > trained[0] and done not in trained
+            ]
+        for before, after in pairs:
+            if before is not None and after is not None and unit:
+                yield difference(before, after, unit)
+
+
+def summarise_mode(run: RunLogs, mode: str, peers: Sequence[RunLogs]) -> dict[str, Any]:
+    games = list(dict.fromkeys(run.games))
     returns = [[row.mean if row else None for row in _at_boundaries(run, game, mode)] for game in games]
     peaks = [peak(peers, game, mode) for game in games]
     forgetting, transfer = map(margins, changes(returns, peaks, run.games))
+    cycles = [margins(changes(returns, peaks, run.games, cycle)[0]) for cycle in range(run.config["cycles"])]
     return {
         "forgetting": forgetting["mean"],
         "transfer": transfer["mean"],
+        "worst_drop": max(_drops(run, returns, peaks), default=None),
         "returns": returns,
         "normalised": [
             [None if score is None else scores.normalised(game, score) for score in row]
@@ -111,14 +145,21 @@ def _summarise_mode(run: RunLogs, games: list[str], mode: str, peers: Sequence[R
         ],
         "forgetting_matrix": forgetting,
         "transfer_matrix": transfer,
+        "by_cycle": [
+            {
+                "forgetting": matrix["mean"],
+                "worst_drop": max(_drops(run, returns, peaks, cycle), default=None),
+                "forgetting_matrix": matrix,
+            }
+            for cycle, matrix in enumerate(cycles)
+        ],
     }
 
 
 def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
     """All of a run's figures, as `report --json` prints them. `peers` give the normalisers in its place."""
     games = list(dict.fromkeys(run.games))
-    modes = [mode for mode in MODES if any(row.mode == mode for row in run.evaluations)]
-    main = modes[0] if modes else MODES[0]
+    main = (run.modes or MODES)[0]
     results = {}
     for game in games:
         learned, boundaries = run.games.index(game) + 1, _at_boundaries(run, game, main)
@@ -130,7 +171,6 @@ def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
             "just_trained": _score(boundaries[learned]),
             "final": _score(boundaries[-1]),
         }
-    by_mode = {mode: _summarise_mode(run, games, mode, peers or [run]) for mode in modes}
     return {
         "folder": str(run.folder),
         "agent": run.config.get("agent"),
@@ -140,10 +180,11 @@ def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
         "cycles": run.config["cycles"],
         "steps_per_game": run.config["steps_per_game"],
         "last_step": run.evaluations[-1].step,
-        "finished": bool(modes)
-        and all(row[-1] is not None for mode in by_mode.values() for row in mode["returns"]),
+        "finished": run.finished,
+        "holes": [hole._asdict() for hole in run.holes],
+        "smoke": is_smoke(run),
         "pretrained": run.pretrained,
         "scores_mode": main,
         "scores": results,
-        "modes": by_mode,
+        "modes": {mode: summarise_mode(run, mode, peers or [run]) for mode in run.modes},
     }

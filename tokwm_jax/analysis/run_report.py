@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tokwm_jax.analysis import conventions, metrics, smoke
 from tokwm_jax.analysis.runs import CONTROLS
 from tokwm_jax.analysis.tables import MODE_TITLES, number, points, printable, score, table
 from tokwm_jax.core import scores
 
 
-def _change_table(title: str, summary: Mapping[str, Any], matrix: Mapping[str, Any], later: bool) -> str:
+def _change_table(
+    title: str, summary: Mapping[str, Any], matrix: Mapping[str, Any], name: str, cycle: int = 0
+) -> str:
     """In the layout of Tables 5-12. A dash is no cell of this matrix; n/a is one that has no value."""
     sequence, rows = summary["sequence"], []
-    applies = [
-        [trained != game and (task > sequence.index(game)) == later for task, trained in enumerate(sequence)]
-        for game in summary["games"]
-    ]
+    applies = metrics.applicable(sequence, name, cycle)
 
     def shown(values: Sequence[float | None], flags: Sequence[bool]) -> list[str]:
         return [number(value) if flag else "-" for value, flag in zip(values, flags, strict=True)]
@@ -45,24 +45,44 @@ def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
         }
         parts.append(table(f"Normalised score, {name} ({'; '.join(sorted(scales))})", header, normalised))
     if len(games) > 1:
-        title = f"Isolated forgetting F, {name} (above 0 is forgetting)"
-        parts.append(_change_table(title, summary, figures["forgetting_matrix"], later=True))
+        for cycle, own in enumerate(figures["by_cycle"]):
+            which = f", cycle {cycle + 1}" * (summary["cycles"] > 1)
+            title = f"Isolated forgetting F, {name}{which} (above 0 is forgetting)"
+            parts.append(_change_table(title, summary, own["forgetting_matrix"], "forgetting", cycle))
         title = f"Zero-shot transfer Z, {name} (above 0 is transfer)"
-        parts.append(_change_table(title, summary, figures["transfer_matrix"], later=False))
+        parts.append(_change_table(title, summary, figures["transfer_matrix"], "transfer"))
     return parts
 
 
-def as_text(summary: Mapping[str, Any]) -> str:
+def _means(summary: Mapping[str, Any], cora: bool) -> str:
+    rows = [
+        [
+            MODE_TITLES[mode],
+            *(number(cycle["forgetting"]) for cycle in figures["by_cycle"]),
+            number(figures["transfer"]),
+        ]
+        for mode, figures in summary["modes"].items()
+    ]
+    cycles = [f"F, cycle {cycle + 1}" for cycle in range(summary["cycles"])]
+    title = "Means" + " by CORA's convention" * cora
+    title += " (an agent that learns nothing also has F near 0: read them with the scores)"
+    return table(title, ["Mode", *(cycles if len(cycles) > 1 else ["F"]), "Z"], rows)
+
+
+def as_text(summary: Mapping[str, Any], cora: bool = False) -> str:
     """The details first, so that the headline is what stays on a terminal."""
     total = summary["steps_per_game"] * len(summary["sequence"]) * summary["cycles"]
     head = [
         f"Run {summary['folder']}: agent {summary['agent']}, seed {summary['seed']}, "
         f"{summary['steps_per_game']:,} steps per game, {total:,} in all"
     ]
+    head += [conventions.sentence(cora), *[smoke.NOTICE] * summary["smoke"]]
     if not summary["finished"]:
         head.append(
             f"UNFINISHED: evaluated up to step {summary['last_step']:,}. Means cover the cells that exist."
         )
+    elif summary["holes"]:
+        head.append("INCOMPLETE: the log lacks a boundary evaluation. Means cover the cells that exist.")
     if pretrained := summary["pretrained"]:
         head.append(
             f"Pretrained on {pretrained['steps']:,} random steps of {', '.join(pretrained['games'])}."
@@ -77,11 +97,7 @@ def as_text(summary: Mapping[str, Any]) -> str:
     controls = [name for name in CONTROLS if any(game[name] for game in results.values())]
     columns = [*controls, "just_trained", "final"]
     rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
-    title = f"Scores, {MODE_TITLES[summary['scores_mode']]} (mean +/- standard error over episodes)"
+    meaning = "CORA's smoothing, but for the controls" if cora else "mean +/- standard error over episodes"
+    title = f"Scores, {MODE_TITLES[summary['scores_mode']]} ({meaning})"
     parts.append(table(title, ["Game", *(column.replace("_", " ") for column in columns)], rows))
-    rows = [
-        [MODE_TITLES[mode], number(figures["forgetting"]), number(figures["transfer"])]
-        for mode, figures in summary["modes"].items()
-    ]
-    title = "Means (an agent that learns nothing also has F near 0: read them with the scores)"
-    return "\n".join([*parts, table(title, ["Mode", "F", "Z"], rows)])
+    return "\n".join([*parts, _means(summary, cora)])

@@ -1,12 +1,13 @@
 """Reading a run folder's logs, finished or not."""
 
+import itertools
 import json
 import logging
-import math
-import statistics
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tokwm_jax.analysis.aggregate import average, standard_error
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runtime import files
 
@@ -26,14 +27,20 @@ class Evaluation(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return statistics.fmean(self.returns)
+        return average(self.returns)
 
     @property
     def error(self) -> float | None:
         """The mean's standard error over episodes."""
-        return (
-            statistics.stdev(self.returns) / math.sqrt(len(self.returns)) if len(self.returns) > 1 else None
-        )
+        return standard_error(self.returns)
+
+
+class Hole(NamedTuple):
+    """A boundary evaluation that a log should have, and lacks."""
+
+    tasks_done: int
+    game: str
+    mode: str
 
 
 class RunLogs(NamedTuple):
@@ -50,6 +57,25 @@ class RunLogs(NamedTuple):
     @property
     def tasks(self) -> int:
         return len(self.games) * self.config.get("cycles", 1)
+
+    @property
+    def modes(self) -> list[str]:
+        return [mode for mode in MODES if any(row.mode == mode for row in self.evaluations)]
+
+    @property
+    def holes(self) -> list[Hole]:
+        """Up to where the log ends."""
+        present = {(row.tasks_done, row.game, row.mode) for row in self.evaluations if row.boundary}
+        reached = min(max(row.tasks_done for row in self.evaluations), self.tasks)
+        due = itertools.product(range(reached + 1), dict.fromkeys(self.games), self.modes)
+        return [Hole(*place) for place in due if place not in present]
+
+    @property
+    def finished(self) -> bool:
+        last = {
+            (row.game, row.mode) for row in self.evaluations if row.boundary and row.tasks_done == self.tasks
+        }
+        return bool(self.modes) and last >= set(itertools.product(self.games, self.modes))
 
     def select(self, game: str, mode: str) -> list[Evaluation]:
         return [row for row in self.evaluations if row.game == game and row.mode == mode]
@@ -112,7 +138,8 @@ def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    # `math.isfinite` would overflow on a whole number that no float holds.
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
 def _is_names(value: Any) -> bool:

@@ -1,9 +1,12 @@
 """A comparison's tables, as cells that any format can show."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tokwm_jax.analysis import conventions, smoke
+from tokwm_jax.analysis.arms import precedence
 from tokwm_jax.analysis.tables import MODE_TITLES, UNDEFINED, digits_for, number
+from tokwm_jax.core import scores
 
 FIGURES = {
     "just_trained": "Just trained",
@@ -12,6 +15,9 @@ FIGURES = {
     "forgetting": "F",
     "transfer": "Z",
 }
+BY_CYCLE = ("just_trained", "final", "worst_drop", "forgetting")
+ERRORS = "Mean ± standard error over seeds, where there are several."
+QUOTED = ["Paper's F (quoted)", "Paper's Z (quoted)"]
 
 
 class Table(NamedTuple):
@@ -19,6 +25,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+    key: str = ""  # by which LaTeX refers to it
 
 
 def estimate(figure: Mapping[str, Any], digits: int | None = 2) -> str:
@@ -26,14 +33,38 @@ def estimate(figure: Mapping[str, Any], digits: int | None = 2) -> str:
     if figure["mean"] is None:
         return UNDEFINED
     digits = digits_for(figure["mean"]) if digits is None else digits
-    return f"{number(figure['mean'], digits)} ± {number(figure['standard_error'], digits)}"
+    error = figure["standard_error"]
+    return number(figure["mean"], digits) + ("" if error is None else f" ± {number(error, digits)}")
+
+
+def arms_of(comparison: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return sorted(comparison["arms"].items(), key=lambda pair: precedence(pair[0], pair[1]["agent"]))
 
 
 def rows_of(comparison: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
     """The label, arm and figures of each arm in each of its modes."""
-    for name, arm in comparison["arms"].items():
+    for _, arm in arms_of(comparison):
         for mode, figures in arm["modes"].items():
-            yield (f"{name}, {MODE_TITLES[mode]}" if len(arm["modes"]) > 1 else name), arm, figures
+            yield arm["label"] + f", {MODE_TITLES[mode]}" * (len(arm["modes"]) > 1), arm, figures
+
+
+def cycles_in(comparison: Mapping[str, Any]) -> int:
+    return max((len(figures["by_cycle"]) for _, _, figures in rows_of(comparison)), default=0)
+
+
+def _scales(comparison: Mapping[str, Any]) -> str:
+    def scale(game: str) -> str:
+        if game in scores.RANDOM_AND_HUMAN:
+            return "0 is random and 1 is human on Atari"
+        if game in scores.PROBE_BEST:
+            return "1 is the best possible on a probe game"
+        return "0 and 1 are the worst and best seen here on a game without reference scores"
+
+    return "; ".join(sorted({scale(game) for arm in comparison["arms"].values() for game in arm["sequence"]}))
+
+
+def _omissions(comparison: Mapping[str, Any]) -> str:
+    return "".join(f" Note: {omission}." for omission in comparison["omissions"])
 
 
 def headline(comparison: Mapping[str, Any]) -> Table:
@@ -47,31 +78,46 @@ def headline(comparison: Mapping[str, Any]) -> Table:
         for label, arm, figures in rows_of(comparison)
     ]
     note = (
-        "Mean ± standard error over seeds. Scores are normalised and averaged over games: 0 is random and "
-        "1 is human on Atari, 1 is the best possible on a probe game, and on any other 0 and 1 are the worst "
-        "and best seen here. "
+        f"{ERRORS} Scores are normalised and averaged over games: {_scales(comparison)}. "
         "The worst drop is any game's largest fall from its just-trained score, on F's scale. An agent that "
-        "learns nothing also has F near 0. Quoted figures are the paper's, on Atari, under other protocols "
-        "and budgets: they are no like-for-like comparison."
+        "learns nothing also has F near 0."
     )
-    if seen := [name for name, arm in comparison["arms"].items() if arm["pretrained_on_its_games"]]:
+    if any(figures["quoted"] for _, _, figures in rows_of(comparison)):
+        note += " Quoted figures are the paper's, on Atari, under other protocols and budgets: they are no"
+        note += " like-for-like comparison."
+    if seen := [arm["label"] for _, arm in arms_of(comparison) if arm["pretrained_on_its_games"]]:
         note += f" Z is not strictly zero-shot for {', '.join(seen)}, whose pretraining saw these games."
-    if comparison["cora"]:
-        note += " As in CORA, returns are means of 20 evaluations, and an arm's seeds share F's normaliser."
-    header = ["Arm", "Seeds", *FIGURES.values(), "Paper's F (quoted)", "Paper's Z (quoted)"]
-    return Table("Table 4: scores, forgetting and transfer", header, rows, note)
+    if cycles_in(comparison) > 1:
+        note += " Just trained, F and Z are of the first cycle."
+    header = ["Arm", "Seeds", *FIGURES.values(), *QUOTED]
+    note += _omissions(comparison)
+    return Table("Table 4: scores, forgetting and transfer", header, rows, note, "headline")
+
+
+def by_cycle(comparison: Mapping[str, Any]) -> Table:
+    rows = [
+        [label, str(cycle), *(estimate(own[name]) for name in BY_CYCLE)]
+        for label, _, figures in rows_of(comparison)
+        for cycle, own in enumerate(figures["by_cycle"], 1)
+    ]
+    note = (
+        f"{ERRORS} Final is at the cycle's end, and a drop is from the game's latest training. After the "
+        f"first cycle, F covers every game but the one being trained.{_omissions(comparison)}"
+    )
+    return Table("Each cycle", ["Arm", "Cycle", *(FIGURES[name] for name in BY_CYCLE)], rows, note, "cycles")
 
 
 def cost(comparison: Mapping[str, Any]) -> Table:
     rows = []
     for label, arm, figures in rows_of(comparison):
         steps, iqm = (arm["pretraining_steps"], arm["online_steps"]), figures["final_iqm"]
-        interval = " to ".join(map(number, iqm["interval"])) if iqm["interval"] else UNDEFINED
+        interval = " to ".join(map(number, iqm["interval"])) if iqm["interval"] else "-"
         counts = (number(count, 0) for count in (*steps, None if None in steps else sum(steps)))
         rows.append([label, *counts, number(iqm["mean"]), interval])
     header = ["Arm", "Pretraining steps", "Online steps", "All steps", "Final IQM", "95% interval"]
     note = "The interquartile mean is over seeds and games; its interval is a bootstrap stratified by game."
-    return Table("Cost, and the final score's interquartile mean", header, rows, note)
+    note += _omissions(comparison)
+    return Table("Cost, and the final score's interquartile mean", header, rows, note, "cost")
 
 
 def returns(comparison: Mapping[str, Any], when: str) -> Table:
@@ -86,10 +132,10 @@ def returns(comparison: Mapping[str, Any], when: str) -> Table:
         ]
         for label, arm, figures in rows_of(comparison)
     ]
-    for name, arm in comparison["arms"].items() if when == "just_trained" else ():
+    for _, arm in arms_of(comparison) if when == "just_trained" else ():
         blind = [arm["controls"].get(game, {}).get("blindfolded", {"mean": None}) for game in games]
         if any(figure["mean"] is not None for figure in blind):
-            rows.append([f"{name}, blindfolded", *(estimate(figure, None) for figure in blind)])
+            rows.append([f"{arm['label']}, blindfolded", *(estimate(figure, None) for figure in blind)])
     for control in ("random", "held"):
         found = [
             [arm["controls"][game][control] for arm in comparison["arms"].values() if game in arm["sequence"]]
@@ -99,21 +145,43 @@ def returns(comparison: Mapping[str, Any], when: str) -> Table:
         best = [max(figures, key=lambda figure: figure["seeds"]) for figures in found]
         if any(figure["seeds"] for figure in best):
             rows.append([f"control: {control}", *(estimate(figure, None) for figure in best)])
-    return Table(f"{FIGURES[when]}: mean return", ["Arm", *games], rows)
+    return Table(f"{FIGURES[when]}: mean return", ["Arm", *games], rows, ERRORS, when)
+
+
+def _without(table: Table, optional: Sequence[str]) -> Table:
+    """Drops those of the `optional` columns that hold nothing."""
+    kept = [
+        index
+        for index, name in enumerate(table.header)
+        if name not in optional or any(row[index] != "-" for row in table.rows)
+    ]
+    header, *rows = ([row[index] for index in kept] for row in (table.header, *table.rows))
+    return table._replace(header=header, rows=rows)
 
 
 def everything(comparison: Mapping[str, Any]) -> list[Table]:
-    return [
-        headline(comparison),
-        cost(comparison),
+    """A table may be copied out alone, so each says if it is smoothed or a smoke test's."""
+    first, cora = _without(headline(comparison), QUOTED), comparison["cora"]
+    shown = [
+        first,
+        *([by_cycle(comparison)] if cycles_in(comparison) > 1 else []),
+        _without(cost(comparison), ["95% interval"]),
         *(returns(comparison, when) for when in ("just_trained", "final")),
+    ]
+    return [
+        table._replace(
+            note=table.note
+            + f" {conventions.sentence(cora)}" * (cora or table is first)
+            + f" {smoke.NOTICE}" * comparison["smoke"]
+        )
+        for table in shown
     ]
 
 
 def records(comparison: Mapping[str, Any]) -> list[list[Any]]:
     """One figure a row, unrounded, under a header."""
     rows: list[list[Any]] = [["arm", "mode", "figure", "game", "mean", "standard_error", "seeds"]]
-    for name, arm in comparison["arms"].items():
+    for name, arm in arms_of(comparison):
         for game, controls in arm["controls"].items():
             rows += [
                 [name, mode, "return", game, *found.values()]
@@ -122,15 +190,17 @@ def records(comparison: Mapping[str, Any]) -> list[list[Any]]:
             ]
         for mode, figures in arm["modes"].items():
             rows += [[name, mode, figure, "", *figures[figure].values()] for figure in FIGURES]
+            for cycle, own in enumerate(figures["by_cycle"] if cycles_in(comparison) > 1 else (), 1):
+                rows += [
+                    [name, mode, f"{figure}_cycle{cycle}", "", *own[figure].values()] for figure in BY_CYCLE
+                ]
             iqm = figures["final_iqm"]
             for suffix, value in zip(
                 ("", "_low", "_high"), (iqm["mean"], *(iqm["interval"] or ())), strict=False
             ):
                 rows.append([name, mode, f"final_iqm{suffix}", "", value, None, len(arm["seeds"])])
-            for game, scores in figures["scores"].items():
-                rows += [
-                    [name, mode, f"{when}_return", game, *score.values()] for when, score in scores.items()
-                ]
+            for game, own in figures["scores"].items():
+                rows += [[name, mode, f"{when}_return", game, *score.values()] for when, score in own.items()]
             for figure in ("pretraining_steps", "online_steps"):
                 rows.append([name, mode, figure, "", arm[figure], None, len(arm["seeds"])])
     return rows

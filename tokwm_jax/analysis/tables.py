@@ -5,11 +5,16 @@ from typing import Any
 
 MODE_TITLES = {"aware": "task-aware", "agnostic": "task-agnostic"}
 UNDEFINED = "n/a"
+HUGE = 1e12  # from here on, a number is written with an exponent
 
 
 def printable(text: str) -> str:
     """A name from a file must not reach a terminal as control characters."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -20,7 +25,9 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> s
 
 
 def number(value: float | None, digits: int = 2) -> str:
-    return UNDEFINED if value is None else f"{value:z,.{digits}f}"
+    if value is None:
+        return UNDEFINED
+    return f"{value:z,.{digits}f}" if abs(value) < HUGE else f"{value:.2e}"
 
 
 def digits_for(score: float | None) -> int:

@@ -106,6 +106,13 @@ def build_parser() -> Parser:
     flag(
         "--cora", action="store_true", help="CORA's smoothing over 20 evaluations, and its pooled normaliser"
     )
+    flag(
+        "--label",
+        action="append",
+        default=[],
+        metavar="ARM=TEXT",
+        help="what the tables and figures call an arm; once for each arm",
+    )
 
     for flag in add["evaluate"], add["play"], add["diagnose"]:
         flag("run", type=_path, metavar="RUN", help="a run's folder")

@@ -1,0 +1,31 @@
+"""How each kind of output says what its numbers are."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokwm_jax.analysis.cora import WINDOW
+
+
+def sentence(cora: bool) -> str:
+    if cora:
+        return (
+            f"CORA's convention: a return is the mean of the last {WINDOW} evaluations, and an arm's seeds "
+            "share the normaliser of F and Z."
+        )
+    return "The paper's convention: returns are not smoothed, and each run has its own normaliser of F and Z."
+
+
+def stamp(comparison: Mapping[str, Any]) -> str:
+    """For a figure, which stays bare unless its numbers are other than they seem."""
+    parts = [f"CORA's smoothing over {WINDOW} evaluations."] * comparison["cora"]
+    return " ".join(parts + ["A smoke test: the scores mean nothing."] * comparison["smoke"])
+
+
+def marked(records: Sequence[Sequence[Any]], comparison: Mapping[str, Any]) -> list[list[Any]]:
+    """CSV records that start with an arm, with its label, the convention and whether it is a smoke test."""
+    (header, *rows), arms = records, comparison["arms"]
+    convention = "cora" if comparison["cora"] else "paper"
+    return [
+        [*header, "label", "convention", "smoke"],
+        *([*row, arms[row[0]]["label"], convention, arms[row[0]]["smoke"]] for row in rows),
+    ]
