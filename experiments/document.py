@@ -20,7 +20,7 @@ from tokwm_jax.runs.config import resolve
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "experiments" / "results"
-SMALL = ("probe", "quick", "laptop")
+OTHERS = ("gpu", "probe", "quick", "laptop")
 PAPER_CPU = ("imagination-paper-cpu", "imagination-paper-cpu-batch1")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -39,7 +39,7 @@ def _value(value: Any) -> str:
 
 def settings_table(part: Any) -> str:
     shown = {key for key, _, _ in settings.walk(part)}
-    small = [{key: value for key, value, _ in settings.walk(resolve(name))} for name in SMALL]
+    small = [{key: value for key, value, _ in settings.walk(resolve(name))} for name in OTHERS]
     rows = []
     for key, value, field in settings.walk(resolve("paper")):
         if key in shown:
@@ -54,7 +54,7 @@ def settings_table(part: Any) -> str:
             rows.append(
                 [f"`{key}`", meaning, f"{_value(value)} ({'stated' if rule.stated else 'chosen'})", *others]
             )
-    return markdown(["Key", "Meaning", *(f"`{name}`" for name in ("paper", *SMALL))], rows)
+    return markdown(["Key", "Meaning", *(f"`{name}`" for name in ("paper", *OTHERS))], rows)
 
 
 def _summaries(study: str) -> list[dict[str, Any]]:
@@ -125,7 +125,7 @@ def atari_headline() -> str:
     def cell(seeds: Sequence[float]) -> str:
         found = aggregate.over_seeds(seeds)
         error = found["standard_error"]
-        return f"{found['mean']:,.0f} ± " + ("n/a" if error is None else f"{error:,.0f}")
+        return f"{found['mean']:,.0f}" + ("" if error is None else f" ± {error:,.0f}")
 
     rows = [
         [game, len(found.final), f"{goals.FLOORS[game]:,}", *map(cell, found)]

@@ -150,6 +150,13 @@ def test_the_runs_array_waits_for_the_pretrainings(tmp_path, calls):
     assert re.findall(r"workdir=\S*/(./seed.)", Path(free.split()[-1]).read_text()) == ["b/seed0"]
 
 
+def test_an_array_is_split_before_it_passes_slurms_limit(tmp_path, calls):
+    jobs = [study.Job(f"a/seed{seed}", tmp_path, ["run", f"seed{seed}"], None) for seed in range(1002)]
+    slurm.submit(jobs, tmp_path, "", dry_run=False)
+    first, second = (Path(line.split()[-1]).read_text() for line in calls.read_text().splitlines())
+    assert "--array=0-999\n" in first and "--array=0-1\n" in second and "1) run seed1001 " in second
+
+
 @pytest.mark.parametrize(("number", "requeued"), [(signal.SIGUSR1, True), (signal.SIGTERM, False)])
 def test_an_array_task_lets_the_run_save_and_requeues_after_a_warning(number, requeued, tmp_path, calls):
     run = (

@@ -93,7 +93,10 @@ def build_parser() -> Parser:
     flag("--status", action="store_true", help="only show the state of each run")
     flag("--slurm", action="store_true", help="submit the unfinished runs as SLURM arrays")
     flag(
-        "--sbatch", default="", metavar="FLAGS", help='more for sbatch, as in --sbatch="--gres=gpu:1 -t 240"'
+        "--sbatch",
+        default="",
+        metavar="FLAGS",
+        help='more for sbatch, as in --sbatch="--gres=gpu:1 -c 8 -t 240"',
     )
     flag("--dry-run", action="store_true", help="check the study and, with --slurm, write its scripts")
 

@@ -29,10 +29,10 @@ def select(platform: str) -> None:
     except (RuntimeError, AssertionError) as error:  # JAX asserts when a plugin is not installed
         raise InputError(f"JAX cannot start; check JAX_PLATFORMS and the driver: {error}") from error
     if platform not in ("auto", found):
-        extra = "tpu" if platform == "tpu" else "cuda"
+        extra = "'tpu'" if platform == "tpu" else "'cuda12' or 'cuda13'"
         raise InputError(
             f"platform is {platform!r}, but JAX found only {found!r}; "
-            f"check the driver and that the {extra!r} extra is installed"
+            f"check the driver and that the {extra} extra is installed"
         )
 
 

@@ -162,13 +162,13 @@ class Driver:
         return [[game, mode] for game in self.config.distinct_games for mode in modes]
 
     def _evaluate(self) -> None:
-        """Scores one control, or else all that is due. It changes nothing until it has finished, so it may
-        be interrupted."""
+        """Scores one control, or else all that is due and can share a batch. It changes nothing until it has
+        finished, so it may be interrupted."""
         position, scorer = self.position, self.scorer
         if due := [entry for entry in position.unscored if entry[1] in CONTROLS][:1]:
             results = {(name, mode): scorer.control(name, mode, position.step) for name, mode in due}
         else:
-            due = position.unscored
+            due = position.unscored[: None if abilities(self.agent).mixed_batches else 1]
             results = scorer.score(self.agent, devices.first_copy(self.state.params), due, position.step)
 
         tasks_done, taken = divmod(position.step, self.config.steps_per_game)

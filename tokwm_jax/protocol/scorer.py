@@ -47,7 +47,7 @@ class Scorer:
             if blindfold:
                 env = self._pools(name, "blindfold", step)(hosts.share(episodes))
                 matches[name, "blindfolded"] = Match(env, task, blindfold=sighted), episodes
-        rng = streams.generator(config.seed, hosts.own("evaluation"), step)
+        rng = streams.generator(*self._place(due[0][0], "evaluation", step))
         play(agent, params, [match for match, _ in matches.values()], rng)
         return {label: _whole(match.played, episodes) for label, (match, episodes) in matches.items()}
 

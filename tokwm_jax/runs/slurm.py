@@ -5,13 +5,15 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.runs.study import LOG, Job
 
 log = logging.getLogger(__name__)
+
+MOST_TASKS = 1000  # in one array, under SLURM's default MaxArraySize
 
 # SLURM warns the shell alone, and `wait` returns at a trapped signal, so it is called until the run ends.
 _SCRIPT = """#!/bin/bash
@@ -44,6 +46,12 @@ def script(jobs: Sequence[Job]) -> str:
     return _SCRIPT.format(last=len(jobs) - 1, folder=shlex.quote(str(Path.cwd())), cases="\n".join(cases))
 
 
+def _within_limit(arrays: Mapping[str, Sequence[Job]]) -> Iterator[tuple[str, int, Sequence[Job]]]:
+    for name, jobs in arrays.items():
+        for index, start in enumerate(range(0, len(jobs), MOST_TASKS)):
+            yield name, index, jobs[start : start + MOST_TASKS]
+
+
 def submit(jobs: Sequence[Job], folder: Path, extra: str, dry_run: bool) -> None:
     """`extra` is more arguments for sbatch. A dry run writes the scripts and submits nothing."""
     try:
@@ -65,8 +73,8 @@ def submit(jobs: Sequence[Job], folder: Path, extra: str, dry_run: bool) -> None
         arrays.setdefault(f"pretrain_{job.folder.name}" if job.pretrains else f"runs{waits}", []).append(job)
 
     numbers: dict[str, str] = {}
-    for name, members in arrays.items():
-        path = place / f"{name}.sbatch"
+    for name, index, members in _within_limit(arrays):
+        path = place / f"{name}{f'_{index + 1}' * bool(index)}.sbatch"
         path.write_text(script(members), encoding="utf-8")
         if dry_run:
             log.info("Wrote %s", path)
