@@ -24,16 +24,18 @@ def model_alone(
     workloads: Workloads, batch: int | None, rounds: int, torch: bool, token_by_token: bool = True
 ) -> Result:
     step, work = workloads.step("model_alone", batch), workloads.work("model_alone", batch)
+    dtype = devices.compute_dtype(workloads.config.precision)
     runs: Result = {}
     checked: Result = {}
     if torch:
         from benchmarks import torch_rivals
 
         runs, checked = torch_rivals.prepare(workloads, step, token_by_token)
+        checked["matmul_vs_torch"] = torch_rivals.product_ratio(work.largest, dtype)
     command.note("Compiling and timing")
     ours, limit = (
         compiled(step),
-        timing.Limit(work.largest, devices.compute_dtype(workloads.config.precision)),
+        timing.Limit(work.largest, dtype),
     )
     seconds, limits = timing.in_turns({OURS: ours.run} | runs, limit, rounds)
     rows = {name: timing.figures(seconds[name], limits, step.batch, work) for name in seconds}
@@ -66,6 +68,9 @@ def describe(result: Result) -> str:
     lines = [command.table(result["rows"]), ""]
     lines += [f"{result[key]:.2f} times the best {rival}" for key, rival in RIVALS.items() if key in result]
     if "torch" in result:
+        lines.append(
+            f"{result['matmul_vs_torch']:.2f} times PyTorch's rate on the largest matrix product alone"
+        )
         lines.append(
             f"Logits differ from PyTorch {result['torch']}'s by {result['logit_error']:.1e} of their norm"
         )

@@ -9,12 +9,13 @@ import torch
 import torch._inductor.config
 from torch import Tensor
 
-from benchmarks import command
+from benchmarks import command, timing
 from benchmarks.torch_model import SLOTS, WorldModel, draw, tensor
 from benchmarks.workloads import Workloads
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import Tree
+from tokwm_jax.runs.flops import Product
 from tokwm_jax.runs.steps import Step
 
 TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}  # of the logits' norm; a GPU's float32 products keep 10 bits
@@ -120,6 +121,24 @@ def logit_error(workloads: Workloads, arguments: Tree, rival: Rival) -> float:
     ours = np.asarray(logits(model, world, actions[:, :1]))
     theirs = rival.one_pass(keep_logits=True)[0][-1]
     return float(np.linalg.norm(theirs.cpu().numpy() - ours) / np.linalg.norm(ours))
+
+
+def product_ratio(product: Product, dtype: Any) -> float:
+    """XLA's rate on one matrix product over PyTorch's. On a CPU this decides most of the comparison, and
+    which library is ahead depends on the processor."""
+    gpu, limit = jax.default_backend() == "gpu", timing.Limit(product, dtype)
+    x, kernel, back = (
+        torch.randn(shape, dtype=getattr(torch, dtype.name), device="cuda" if gpu else "cpu")
+        / shape[0] ** 0.5
+        for shape in (product[1:3], product[2:], (product.columns, product.inner))
+    )
+
+    def chain() -> None:
+        for _ in range(timing.CHAINED // 2):
+            x @ kernel @ back
+
+    seconds, limits = timing.in_turns({"torch": _on_gpu(chain, False) if gpu else chain}, limit, 3)
+    return timing.spread(limits * seconds["torch"] / (timing.CHAINED * product.flops))["median"]
 
 
 def prepare(

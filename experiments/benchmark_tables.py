@@ -1,21 +1,16 @@
 """The tables of `docs/performance.md`, from the benchmarks' JSON in `experiments/results/benchmarks`."""
 
 import json
-import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.command import ranged
+from tokwm_jax.runs import work
 from tokwm_jax.runs.config import resolve
 
 FOLDER = Path(__file__).parent / "results" / "benchmarks"
 Table = tuple[list[str], list[list[Any]]]
-
-SMALL = {
-    f"`{preset}`, {label}": f"{preset}-{cores}"
-    for preset in ("probe", "quick")
-    for label, cores in (("1 core", "core1"), ("2 cores", "core2"))
-}
 
 
 def read(name: str) -> dict[str, Any]:
@@ -65,51 +60,80 @@ def scaling(name: str) -> Table:
     return ["Batch", "Horizon", "Time, ms", "ms per imagined frame", "Cache MB", "Peak MB"], rows
 
 
-def small_steps() -> Table:
-    columns = [
-        read(f"imagination-{name}")["rows"] | read(f"training-{name}")["rows"] for name in SMALL.values()
-    ]
-
-    def cell(row: dict[str, Any]) -> str:
-        return f"{row['ms']['median']:.1f} ms, {row['matmul_fraction']['median']:.0%}"
-
-    return ["Step", *SMALL], [[step, *(cell(column[step]) for column in columns)] for step in columns[0]]
+def _machines() -> list[dict[str, Any]]:
+    return [read(path.stem) for path in sorted(FOLDER.glob("accelerator-*.json"))]
 
 
-def small_iteration() -> Table:
-    columns = [read(f"training-{name}")["iteration"] for name in SMALL.values()]
-    rows = [
-        [phase, *(f"{column['ms'][phase]['median']:.1f}" for column in columns)] for phase in columns[0]["ms"]
-    ]
-    rows.append(
-        [
-            "(steps collected per second)",
-            *(f"{column['collected_per_s']['median']:,.0f}" for column in columns),
-        ]
+def _machine(result: dict[str, Any]) -> str:
+    setup = result["setup"]
+    hardware = (
+        f"{setup['processor']}, {setup['cores']} cores" if result["platform"] == "cpu" else setup["device"]
     )
-    return ["Phase, ms", *SMALL], rows
+    return f"{hardware}, `{setup['config']}`"
 
 
-def paper_cost() -> Table:
-    """An estimate: the matrix work of all updates, at assumed sustained rates."""
-    config, gflop = resolve("paper"), read("flops-paper")["gflop"]
-    frames = config.pretrain.steps_per_game * len(config.games) * (1 - config.pretrain.validation_share)
-    rollouts = config.total_steps // (config.env.count * config.env.unroll)
-    counts = {
-        "tokenizer_update": math.ceil(
-            config.pretrain.tokenizer.epochs * frames / config.pretrain.tokenizer.batch
-        ),
-        "pretraining_update": config.pretrain.model.updates,
-        "model_update": rollouts * config.adapt.updates,
-        "policy_update": rollouts * config.imagine.updates,
-    }
-    totals = {step: count * gflop[step] / 1e6 for step, count in counts.items()}
+def _across(results: Sequence[dict[str, Any]], cells: Callable[[dict[str, Any]], dict[str, str]]) -> Table:
+    """A column for each machine."""
+    columns = [cells(result) for result in results or _machines()]
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
+    return ["", *map(_machine, results or _machines())], rows
 
-    def hours(petaflop: float) -> list[str]:
-        return [f"{petaflop:,.0f}", *(f"{petaflop * 1e3 / rate / 3600:.2f}" for rate in (30, 100))]
 
-    rows = [
-        [step, f"{count:,}", f"{gflop[step]:,.0f}", *hours(totals[step])] for step, count in counts.items()
-    ]
-    header = ["Step", "Calls", "GFLOP each", "PFLOP in all", "Hours at 30 TFLOP/s", "Hours at 100 TFLOP/s"]
-    return header, [*rows, ["all", "", "", *hours(sum(totals.values()))]]
+def accelerator_speed(results: Sequence[dict[str, Any]] = ()) -> Table:
+    def cells(result: dict[str, Any]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name, part in result["parts"].items():
+            label = name.partition("/")[2]
+            if "imagined_steps_per_s" in part:
+                rate = f"{part['imagined_steps_per_s']:,.0f} steps/s"
+                found[f"Imagination with the policy, batch {label}"] = f"{rate}, {_share(part)}"
+            elif "per_s" in part:
+                found[f"`{label}`"] = f"{part['ms']['median']:,.1f} ms, {_share(part)}"
+            elif "speedup_vs_torch" in part:
+                found[f"Against PyTorch, batch {label}"] = f"{part['speedup_vs_torch']:.2f}x"
+            elif "host_wait_fraction" in part:
+                found |= {
+                    f"Iteration: {phase}": f"{ms['median']:,.1f} ms" for phase, ms in part["ms"].items()
+                }
+                found["Iteration: the device waits for the host"] = ranged(part["host_wait_fraction"], ".0%")
+                found["Iteration: dispatches"] = str(part["dispatches"])
+                found["Iteration: blocking transfers"] = str(part["blocking_transfers"])
+        return found | {"The whole benchmark": f"{result['seconds'] / 60:.1f} minutes"}
+
+    return _across(results, cells)
+
+
+def accelerator_checks(results: Sequence[dict[str, Any]] = ()) -> Table:
+    def verdict(check: dict[str, Any]) -> str:
+        figures = ", ".join(f"{kind} {error}" for kind, error in check.items() if kind != "agrees")
+        return figures if check["agrees"] else f"**wrong**: {figures}"
+
+    def cells(result: dict[str, Any]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name, part in result["parts"].items():
+            found |= {f"{name}: {label}": verdict(check) for label, check in part.get("checks", {}).items()}
+            for outcome in {"error", "skipped"} & set(part):
+                found[name] = f"{outcome}: {part[outcome]}"
+        return {name: " ".join(text.split()).replace("|", "\\|") for name, text in found.items()}
+
+    return _across(results, cells)
+
+
+def run_cost() -> Table:
+    """An estimate: the matrix work of all updates, at an assumed sustained rate."""
+    counted = [work.count(resolve(preset), pretraining=True, online=True) for preset in ("gpu", "paper")]
+    updates = [name for name in counted[0].steps if name.endswith("update")]
+
+    def cell(step: work.StepWork) -> str:
+        return f"{step.calls:,} x {step.flops / 1e9:,.0f} GFLOP"
+
+    rows = [[f"`{name}`", *(cell(preset.steps[name]) for preset in counted)] for name in updates]
+    totals = [preset.flops or 0 for preset in counted]
+    rows.append(["In all", *(f"{total / 1e15:,.0f} PFLOP" for total in totals)])
+    rows.append(["At 100 TFLOP/s", *(f"{total / 1e14 / 60:,.1f} minutes" for total in totals)])
+    rows.append(["Policy calls in a row: training", *(f"{preset.training_calls:,}" for preset in counted)])
+    rows.append(
+        ["The same in evaluation, at most", *(f"{preset.most_evaluation_calls:,}" for preset in counted)]
+    )
+    return ["", "`gpu`", "`paper`"], rows

@@ -184,9 +184,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "speed headline": lambda: markdown(*benchmark_tables.speedups(*PAPER_CPU)),
     "imagination": lambda: markdown(*benchmark_tables.imagination(*PAPER_CPU)),
     "scaling": lambda: markdown(*benchmark_tables.scaling("scaling-paper-cpu")),
-    "small steps": lambda: markdown(*benchmark_tables.small_steps()),
-    "small iteration": lambda: markdown(*benchmark_tables.small_iteration()),
-    "paper cost": lambda: markdown(*benchmark_tables.paper_cost()),
+    "accelerator speed": lambda: markdown(*benchmark_tables.accelerator_speed()),
+    "accelerator checks": lambda: markdown(*benchmark_tables.accelerator_checks()),
+    "run cost": lambda: markdown(*benchmark_tables.run_cost()),
 }
 
 

@@ -1,6 +1,8 @@
 """The benchmarks' arithmetic and output. No test here depends on a time."""
 
 import json
+import runpy
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks import timing
+from benchmarks import checks, cost, timing, training
 from benchmarks.workloads import Workloads
+from experiments import benchmark_tables
 from tests.helpers import python, tiny
 from tokwm_jax.runs import flops
 from tokwm_jax.runs.config import resolve
@@ -88,3 +91,60 @@ def test_the_commands():
     assert "Blocking transfers" in result.stdout and "Collection, steps/s" in result.stdout, result.stderr
     result = python("-m", "benchmarks.imagination", *small, "--batch", 0)
     assert result.returncode == 2 and "at least 1" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_accelerator_benchmark_writes_after_each_part_and_outlives_a_failure(
+    tmp_path, monkeypatch, capsys
+):
+    out, before_failing = tmp_path / "results" / "found.json", []
+
+    def failing(*arguments):
+        before_failing.append(json.loads(out.read_text()))
+        raise MemoryError("no room")
+
+    def run(*groups):
+        small = ["--config=smoke", "--config.games=probe:catch", "--rounds=1", "--batches=8", "--json"]
+        monkeypatch.setattr(sys, "argv", ["", *small, f"--out={out}", "--only", *groups])
+        with pytest.raises(SystemExit, match="1"):
+            runpy.run_module("benchmarks.accelerator", run_name="__main__")
+        return json.loads(capsys.readouterr().out)
+
+    monkeypatch.setattr(training, "time_step", failing)
+    found = run("imagination", "cudnn", "steps")
+    assert list(before_failing[0]["parts"]) == ["imagination/8", "cudnn"]
+    assert found["platform"] == "cpu" and "skipped" in found["parts"]["cudnn"]
+    assert found["imagined_steps_per_s"] == pytest.approx(
+        8 * 4000 / found["parts"]["imagination/8"]["ms"]["median"], rel=0.01
+    )
+    assert len(found["failed"]) == 6 and found["parts"]["steps/act"]["error"] == "MemoryError: no room"
+
+    more = run("bfloat16")
+    assert (
+        more == json.loads(out.read_text())
+        and more["parts"]["imagination/8"] == found["parts"]["imagination/8"]
+    )
+    checked = more["parts"]["bfloat16"]["checks"]
+    assert list(checked) == ["world model", "policy", "tokenizer"] and "bfloat16" not in more["failed"]
+    assert all(check["forward"] > 1e-4 and check["gradient"] > 1e-4 for check in checked.values())
+    assert "MemoryError: no room" in str(benchmark_tables.accelerator_checks([more]))
+
+
+def test_the_cudnn_check_names_the_shape_that_fails(monkeypatch):
+    attend = jax.nn.dot_product_attention
+
+    def stand_in(query, key, value, mask, implementation):
+        return attend(query, key, value, mask=None if query.shape[1] == 17 else mask)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    found = checks.cudnn(tiny(policy__temporal_layers=0))
+    assert [name for name, check in found.items() if not check["agrees"]] == [
+        "batch 8, 2 heads of 8, 17 queries, 51 keys"
+    ]
+    assert found["batch 8, 2 heads of 8, 68 queries, 68 keys"]["gradient"] > 0
+
+
+@pytest.mark.parametrize("changes", [{"agent": "clear"}, {"agent": "random"}, {}])
+def test_the_cost_of_laptop_with_any_agent(changes):
+    found = cost.measure(resolve("laptop", changes), None)["gflop"]
+    assert len(found) == {"clear": 2, "random": 0, None: 5}[changes.get("agent")] and all(found.values())
