@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: setup quick probe test lint docs
+.PHONY: setup quick probe check test lint docs
 
 setup: .venv/installed
 
@@ -14,6 +14,10 @@ setup: .venv/installed
 # Each continues where it stopped. Pass more through ARGS, as in: make quick ARGS="--workdir runs/mine"
 quick probe: setup
 	$(BIN)/python -m experiments.continual --config $@ $(ARGS)
+
+# For every edit: the lint, and the tests that train nothing.
+check: lint
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)

@@ -57,27 +57,27 @@ def _judged(errors: dict[str, Any]) -> Result:
     return {"agrees": all(error < attention.TOLERANCE for error in errors.values()), **rounded}
 
 
-def _model(networks: Networks, model: Tree, windows: Tree) -> tuple[Tree, Tree]:
+def _model(networks: Networks, model: Tree, windows: Tree, cached: bool) -> tuple[Tree, Tree]:
     """Over all rows but the last, and then that one against the cache."""
     film = networks.film(model, windows.rows.tokens, windows.rows.first, windows.game, windows.known)
     own = jax.tree.map(lambda x: x[:, networks.lead_in :], windows.rows)
     before, (tokens, action, first, film) = _split((own.tokens, own.action, own.first, film))
     whole, cache = networks.predict(model, *before)
-    return whole, networks.predict(model, tokens, action, first, film, cache)[0]
+    return whole, networks.predict(model, tokens, action, first, film, cache)[0] if cached else ()
 
 
-def _policy(networks: Networks, policy: Tree, given: Tree) -> tuple[Tree, Tree]:
+def _policy(networks: Networks, policy: Tree, given: Tree, cached: bool) -> tuple[Tree, Tree]:
     (tokens, first, film), last = _split(given)
     legal = jnp.ones((BATCH, NUM_ACTIONS), bool)
     whole, cache = networks.decide(policy, tokens, first, film, legal)
     tokens, first, film = last
-    return whole, networks.decide(policy, tokens, first, film, legal, cache)[0]
+    return whole, networks.decide(policy, tokens, first, film, legal, cache)[0] if cached else ()
 
 
-def _tokenizer(networks: Networks, tokenizer: Tree, given: Tree) -> tuple[Tree, Tree]:
+def _tokenizer(networks: Networks, tokenizer: Tree, given: Tree, cached: bool) -> tuple[Tree, Tree]:
     """Its halves apart, since a token that tips over would hide the arithmetic."""
     frames, tokens = given
-    vectors = networks.tokenizer.apply({"params": tokenizer}, frames)[1]
+    vectors = networks.tokenizer.learner.network.apply({"params": tokenizer}, frames)[1]
     return (vectors, networks.decode(tokenizer, tokens)), ()
 
 
@@ -86,11 +86,13 @@ def _split(sequence: Tree) -> Tree:
 
 
 def _results(forward: Callable[..., Tree], networks: Networks, params: Tree, given: Tree) -> dict[str, Any]:
-    def loss(params: Tree, given: Tree) -> tuple[Array, Tree]:
-        whole, cached = forward(networks, params, given)
-        return jnp.stack([jnp.square(x).mean() for x in jax.tree.leaves(whole)]).sum(), (whole, cached)
+    def loss(params: Tree, given: Tree) -> Array:
+        whole, _ = forward(networks, params, given, cached=False)
+        return jnp.stack([jnp.square(x).mean() for x in jax.tree.leaves(whole)]).sum()
 
-    gradient, (whole, cached) = jax.jit(jax.grad(loss, has_aux=True))(params, given)
+    # Apart, because cuDNN refuses a cached step's odd length wherever a gradient is being taken.
+    gradient = jax.jit(jax.grad(loss))(params, given)
+    whole, cached = jax.jit(functools.partial(forward, networks, cached=True))(params, given)
     parts = {"forward": whole, "cached": cached, "gradient": gradient}
     leaves = {name: jax.tree.leaves(jax.device_get(part)) for name, part in parts.items()}
     return {name: np.concatenate([x.ravel() for x in part]) for name, part in leaves.items() if part}
@@ -106,7 +108,7 @@ def bfloat16(config: Config) -> Result:
     windows = half.filled(rows(half.model_update().arguments[0].windows, BATCH))
     rng = np.random.default_rng(0)
     steps = half.starts().rows.first.shape[1] + config.imagine.horizon + 1
-    tokens = rng.integers(config.tokenizer.codes, size=(BATCH, steps, windows.rows.tokens.shape[-1]))
+    tokens = rng.integers(full.tokenizer.codes, size=(BATCH, steps, windows.rows.tokens.shape[-1]))
     first = rng.random(tokens.shape[:2]) < 0.05
     film = jax.jit(full.film)(model, tokens, first, windows.game, windows.known)
     cases: dict[str, Any] = {

@@ -50,7 +50,9 @@ class Online:
         params, training, store = self.agent.init(streams.key(0, "benchmarks"))
         self.state = AgentState(devices.replicate(params), devices.replicate(training), store)
         rows = store.rows
-        rows.tokens[:] = self.rng.integers(config.tokenizer.codes, size=rows.tokens.shape, dtype=np.int16)
+        rows.tokens[:] = self.rng.integers(
+            workloads.networks.tokenizer.codes, size=rows.tokens.shape, dtype=np.int16
+        )
         rows.reward[:], rows.terminal[:] = self.rng.random((2, *rows.reward.shape)) < 0.02
         store.priority[:], store.written[:] = 1, store.priority.shape[2]
 

@@ -14,9 +14,6 @@ from torch.nn import functional
 
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method.networks import NetworksConfig
-from tokwm_jax.nets.tokenizer import TOKENS
-
-SLOTS = TOKENS + 1
 
 
 def tensor(array: Any, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -94,7 +91,7 @@ class WorldModel(nn.Module):
             _weight(trunk["tokens"]["embedding"]),
             _weight(trunk["actions"]["embedding"]),
         )
-        self.slots = _weight(trunk["slots"])
+        self.slots, self.count = _weight(trunk["slots"]), len(trunk["slots"])
         self.blocks = nn.ModuleList(
             Block(trunk["stack"][f"block{layer}"], ring, dtype) for layer, ring in enumerate(rings)
         )
@@ -122,11 +119,11 @@ class WorldModel(nn.Module):
         """`x` holds those slots of step `time`. They see their step up to the last of them, and the past."""
         window, half = self.config.model.window, x.shape[-1] // self.config.model.heads // 2
         angle = time * (torch.arange(half, device=x.device) % window) % (2 * window) * (math.pi / window)
-        ring = torch.arange(window * SLOTS, device=x.device)
-        ago = (time - ring // SLOTS) % window
-        mask = (ago <= age[:, None]) & ((ago > 0) | (ring % SLOTS <= slots[-1]))
+        ring = torch.arange(window * self.count, device=x.device)
+        ago = (time - ring // self.count) % window
+        mask = (ago <= age[:, None]) & ((ago > 0) | (ring % self.count <= slots[-1]))
         for block in self.blocks:
-            x = block(x, angle.cos(), angle.sin(), time % window * SLOTS + slots, mask[:, None, None])
+            x = block(x, angle.cos(), angle.sin(), time % window * self.count + slots, mask[:, None, None])
         return self.norm(x)
 
     def _logits(self, x: Tensor, tokens: Tensor) -> Tensor:
@@ -140,7 +137,7 @@ class WorldModel(nn.Module):
 
     def frame(self, x: Tensor, tokens: Tensor, time: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
         """All 16 tokens' logits in one pass, and the action slot's output."""
-        x = self._stack(x, torch.arange(SLOTS, device=x.device), time, age)
+        x = self._stack(x, torch.arange(self.count, device=x.device), time, age)
         return self._logits(x[:, :-1], tokens), x[:, -1]
 
     def slot(

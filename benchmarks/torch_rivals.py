@@ -10,7 +10,7 @@ import torch._inductor.config
 from torch import Tensor
 
 from benchmarks import command, timing
-from benchmarks.torch_model import SLOTS, WorldModel, draw, tensor
+from benchmarks.torch_model import WorldModel, draw, tensor
 from benchmarks.workloads import Workloads
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
@@ -31,7 +31,10 @@ class Rival:
         self.model = WorldModel(workloads.config, params, world.cache.rings, dtype).to(self.device).eval()
         integers = (*world.history, world.game, world.known, world.cache.time, world.cache.age, actions)
         *self.start, self.actions = (tensor(x, torch.long).to(self.device) for x in integers)
-        self.noise, self.indices = tensor(noise).to(self.device), torch.arange(SLOTS, device=self.device)
+        self.noise, self.indices = (
+            tensor(noise).to(self.device),
+            torch.arange(self.model.count, device=self.device),
+        )
 
         def prepared(function: Callable[..., Any]) -> Callable[..., Any]:
             return torch.compile(function, fullgraph=True, dynamic=False) if compiled else function
@@ -79,8 +82,8 @@ class Rival:
         for action, uniform in zip(self.actions.unbind(1), self.noise.unbind(1), strict=True):
             x, age = self._begin(state, action)
             drawn, present = [], state[0][:, -1].contiguous()
-            for slot in range(SLOTS):
-                own, token = slice(slot, slot + 1), slice(slot % (SLOTS - 1), slot % (SLOTS - 1) + 1)
+            for slot in range(count := self.model.count):
+                own, token = slice(slot, slot + 1), slice(slot % (count - 1), slot % (count - 1) + 1)
                 given = x[:, own], present[:, token], self.indices[own], state[4], age, uniform[:, token]
                 token_drawn, last = self._slot(*given)
                 drawn.append(token_drawn)

@@ -12,7 +12,6 @@ import numpy as np
 from tokwm_jax.core import devices
 from tokwm_jax.core.types import NUM_ACTIONS, Tree
 from tokwm_jax.method import imagination
-from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.runs import flops
 from tokwm_jax.runs.steps import MethodSteps, Step, rows
 
@@ -62,7 +61,7 @@ class Workloads(MethodSteps):
     def filled(self, tree: Tree) -> Tree:
         """`tree` with likely values in the place of its shapes, which it tells apart by their names."""
         rng = np.random.default_rng(0)
-        counts = {"tokens": self.config.tokenizer.codes, "action": NUM_ACTIONS, "game": len(self.legal)}
+        counts = {"tokens": self.networks.tokenizer.codes, "action": NUM_ACTIONS, "game": len(self.legal)}
 
         def draw(name: str, leaf: Any) -> Any:
             field = name.rpartition(".")[2]
@@ -94,7 +93,7 @@ class Workloads(MethodSteps):
         return flops.count(step.function, *step.arguments)
 
     def starts(self, batch: int | None = None) -> Tree:
-        return rows(self.policy_batch().start, batch or self.config.imagine.batch)
+        return rows(self.policy_batch()[0], batch or self.config.imagine.batch)
 
     def _noise(self, batch: int, horizon: int | None, draws: int) -> np.ndarray:
         shape = (batch, horizon or self.config.imagine.horizon, draws)
@@ -109,7 +108,7 @@ class Workloads(MethodSteps):
             lambda x: rng.standard_normal(x.shape, np.float32).astype(x.dtype), world.cache.rings
         )
         cache = world.cache._replace(rings=rings, time=np.int32(window), age=np.full(size, window, np.int32))
-        noise = self._noise(size, horizon, TOKENS)
+        noise = self._noise(size, horizon, self.networks.tokenizer.tokens)
         actions = rng.integers(NUM_ACTIONS, size=noise.shape[:2], dtype=np.int32)
         follow = functools.partial(imagination.follow, self.networks)
         return Step(follow, (model, world._replace(cache=cache), actions, noise), size, in_place=True)
@@ -117,6 +116,6 @@ class Workloads(MethodSteps):
     def with_policy(self, batch: int | None = None) -> Step:
         """As training runs it: it fills both caches from real frames, and the policy chooses."""
         start = self.starts(batch)
-        noise = self._noise(len(start.game), None, 1 + TOKENS)
+        noise = self._noise(len(start.game), None, 1 + self.networks.tokenizer.tokens)
         arguments = (self.weights.model, self.params.policy, start, np.ones((len(noise), NUM_ACTIONS), bool))
         return Step(functools.partial(imagination.imagine, self.networks), (*arguments, noise), len(noise))

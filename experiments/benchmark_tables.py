@@ -33,6 +33,7 @@ def imagination(*names: str) -> Table:
 def speedups(*names: str) -> Table:
     rows = [
         [
+            result["setup"]["processor"],
             result["rows"]["world model alone"]["batch"],
             f"{result['rollouts_per_s']:,.1f}",
             f"{result['matmul_fraction']:.0%}",
@@ -41,7 +42,7 @@ def speedups(*names: str) -> Table:
         ]
         for result in map(read, names)
     ]
-    header = ["Batch", "Rollouts per second", "Of the matmul rate"]
+    header = ["Processor", "Batch", "Rollouts per second", "Of the matmul rate"]
     return [*header, "Against PyTorch, one pass", "Against PyTorch, token by token"], rows
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments import benchmark_tables, goals, trial_tables
+from experiments import benchmark_tables, calibration_tables, goals, trial_tables
 from tokwm_jax.analysis import aggregate, arms, comparison, metrics, runs, study_tables, tables
 from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.core import scores, settings
@@ -49,7 +49,9 @@ def settings_table(part: Any) -> str:
                 for preset in small
             ]
             meaning = rule.meaning + (
-                f" ({', '.join(f'`{name}`' for name in rule.choices)})" if rule.choices else ""
+                f" ({', '.join(f'`{name}`' for name in rule.choices + ('module:factory',) * rule.factory)})"
+                if rule.choices
+                else ""
             )
             rows.append(
                 [f"`{key}`", meaning, f"{_value(value)} ({'stated' if rule.stated else 'chosen'})", *others]
@@ -57,14 +59,14 @@ def settings_table(part: Any) -> str:
     return markdown(["Key", "Meaning", *(f"`{name}`" for name in ("paper", *OTHERS))], rows)
 
 
-def _summaries(study: str) -> list[dict[str, Any]]:
-    if not (folders := sorted(RESULTS.glob(f"{study}/tokwm/seed*"))):
-        raise SystemExit(f"{RESULTS / study} has no run of tokwm; publish one with experiments.publish")
+def _summaries(study: str, arm: str = "tokwm") -> list[dict[str, Any]]:
+    if not (folders := sorted(RESULTS.glob(f"{study}/{arm}/seed*"))):
+        raise SystemExit(f"{RESULTS / study} has no run of {arm}; publish one with experiments.publish")
     return [metrics.summarise(runs.read(folder)) for folder in folders]
 
 
-def scores_table(study: str, digits: int) -> str:
-    rows, summaries = [], _summaries(study)
+def scores_table(study: str, digits: int, arm: str = "tokwm") -> str:
+    rows, summaries = [], _summaries(study, arm)
     held = all(game["held"] for summary in summaries for game in summary["scores"].values())
     columns = ["random", *["held"] * held, "blindfolded", "just_trained", "final"]
     for summary in summaries:
@@ -186,6 +188,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "scaling": lambda: markdown(*benchmark_tables.scaling("scaling-paper-cpu")),
     "accelerator speed": lambda: markdown(*benchmark_tables.accelerator_speed()),
     "accelerator checks": lambda: markdown(*benchmark_tables.accelerator_checks()),
+    "calibration": lambda: markdown(*calibration_tables.rates()),
+    "calibration scores": lambda: scores_table("calibration", 0, "laptop"),
+    "seconds": lambda: markdown(*calibration_tables.seconds()),
     "run cost": lambda: markdown(*benchmark_tables.run_cost()),
 }
 

@@ -15,8 +15,8 @@ def get_config() -> Any:
     config.pretrain.tokenizer.epochs = 1
     config.pretrain.model.batch = 128
     config.pretrain.model.updates = 2
-    config.steps_per_game = 64
-    config.log_every = 32
+    config.steps_per_game, config.log_every = 32, 16
+    config.adapt.updates = config.imagine.updates = 1
     config.evaluation.episodes = 2
     config.evaluation.max_steps = 20
     return config

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokwm_jax.core import devices, replay, streams
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Game, Step
-from tokwm_jax.method import pretrained
+from tokwm_jax.method import adapters, pretrained
 from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.runs.config import resolve
@@ -36,6 +36,11 @@ def make_agent(config, games):
         scale=jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes.scale)
     )
     return WorldModelAgent(config, games, weights, config.env.count, config.most_steps_in_a_game)
+
+
+def assembled(agent, params):
+    """For an adapter that is the same in every row."""
+    return adapters.assemble(agent.adapter, params.frozen, params.plastic, None, None)
 
 
 def random_windows(batch, length, codes, seed=0):

@@ -8,11 +8,11 @@ def get_config():
     config = tokwm_jax.get_config("paper")
     config.update_from_flattened_dict(
         {
-            "games": ("probe:shoot",),
-            "steps_per_game": 6400,
+            "games": ("probe:catch",),
+            "steps_per_game": 9600,
             "env.count": 8,
             "evaluation.every": 0,
-            "evaluation.episodes": 128,
+            "evaluation.episodes": 8,
             "tokenizer.codes": 32,
             "tokenizer.width": 16,
             "tokenizer.channels": 16,
@@ -32,16 +32,19 @@ def get_config():
             "pretrain.tokenizer.epochs": 1.5,
             "pretrain.tokenizer.batch": 16,
             "pretrain.tokenizer.rate": 2e-3,
-            "pretrain.model.updates": 1200,
+            "pretrain.model.updates": 1500,
+            "pretrain.model.reward_weight": 10,
             "pretrain.model.batch": 32,
             "pretrain.model.trunk_rate": 3e-3,
             "pretrain.model.token_head_rate": 3e-3,
             "pretrain.model.heads_rate": 3e-3,
             "adapt.batch": 16,
             "adapt.updates": 1,
-            "imagine.batch": 64,
-            "imagine.horizon": 2,
-            "imagine.rate": 1e-3,
+            "imagine.batch": 32,
+            "imagine.horizon": 3,
+            "imagine.rate": 5e-4,
+            "imagine.discount": 0.8,
+            "imagine.critic_weight": 0.1,
         }
     )
     return config

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -132,6 +133,26 @@ def test_every_paper_step_lowers(platform, kernel, monkeypatch):
         text = jitted(step).trace(*step.arguments).lower(lowering_platforms=(platform,)).as_text()
         assert ("bf16" in text) == (name != "tokenize")
         assert ("cudnn$fmha" in text) == (kernel == "cudnn" and not name.startswith("tokeniz")), name
+
+
+def test_the_bfloat16_check_passes_cudnns_rules(monkeypatch):
+    """Tracing runs JAX's checks of the kernel's shapes, as on an Ampere GPU. Nothing is compiled."""
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
+    monkeypatch.setattr(attention, "flash_works", lambda shapes: True)
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: float(least) <= 8)
+    traced = []
+
+    def trace(function):
+        def call(*arguments):
+            traced.append(str(jax.make_jaxpr(function)(*arguments)))
+            return jax.tree.map(lambda x: np.ones(x.shape, x.dtype), jax.eval_shape(function, *arguments))
+
+        return call
+
+    monkeypatch.setattr(checks, "jax", Mock(wraps=jax, jit=trace, tree=jax.tree))
+    assert len(checks.bfloat16(tiny(attention="cudnn", policy__frame_layers=1))) == 3
+    assert sum("dot_product_attention" in text for text in traced) == 4
 
 
 def test_the_trial_and_the_benchmark_know_the_shapes_that_acting_and_imagination_use():

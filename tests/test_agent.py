@@ -8,17 +8,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import traffic
-from tests.helpers import COUNTING, KEY, make_agent, same, tiny
+from tests.helpers import COUNTING, KEY, assembled, make_agent, same, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import devices, replay, reward_scale
 from tokwm_jax.core.types import Abilities, AgentState, Step, Task
 from tokwm_jax.envs import games
 from tokwm_jax.method import model_learning, real_transitions
 from tokwm_jax.method.agent import Extras
+from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.policy_learning import PolicyState
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.driver import Driver
 from tokwm_jax.runtime import checkpoint
+
+pytestmark = pytest.mark.slow
 
 GAMES = [games.load("probe:catch"), games.load("probe:shoot")]
 
@@ -62,9 +65,7 @@ def test_table_3_frozen_weights_stay_bit_identical(mode, adapted):
     before, after = fresh(agent).params, train(agent, fresh(agent), 0, rounds=2).params
     assert same(before.tokenizer, after.tokenizer) and same(before.frozen, after.frozen)
     assert set(after.frozen) == {"trunk", "token_head"}
-    old, new = (
-        checkpoint.named_arrays(model_learning.assemble(p.frozen, p.plastic, 16)) for p in (before, after)
-    )
+    old, new = (checkpoint.named_arrays(assembled(agent, p)) for p in (before, after))
     changed = [name.split("/") for name in old if (old[name] != new[name]).any()]
     assert {tuple(name[-2:]) for name in changed if name[0] in after.frozen} == {
         (x, "kernel") for x in adapted
@@ -114,9 +115,11 @@ def test_a_round_is_its_updates_one_after_another():
     priorities = {}
     for index, key in enumerate(jax.random.split(policy_key, 3)):
         batch = jax.tree.map(lambda x, index=index: x[:, index], batches.policy)
-        policy, _, sigma = step(batch, policy, params.frozen, model.plastic, model.scale, np.float32(0), key)
+        policy, _, sigma = step(
+            batch, policy, Model(params.frozen, model.plastic, model.scale), np.float32(0), key
+        )
         own = [column[8 * index : 8 * index + 8] for column in places]
-        assert_array_equal(batch.start.rows.tokens[:, -1], store.rows.tokens[*own])
+        assert_array_equal(batch[0].rows.tokens[:, -1], store.rows.tokens[*own])
         priorities |= dict(zip(zip(*own, strict=True), np.asarray(sigma), strict=True))
     for found, expected in zip(
         *map(jax.tree.leaves, (after.training, (model.optimiser, policy.optimiser))), strict=True
@@ -211,7 +214,7 @@ def test_the_counting_game_lines_up_and_no_pair_spans_a_reset():
     learner, start = agent.model_learner, agent.networks.lead_in
     batches = [learner.sample(state.host, np.array([0]), rng).windows for _ in range(30)]
     batch = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
-    model = model_learning.assemble(state.params.frozen, state.params.plastic, 16)
+    model = assembled(agent, state.params)
     _, outcome = jax.jit(learner.predict)(model, reward_scale.initial(2), batch)
     pair = ~np.asarray(outcome.first)
     count, action = batch.rows.tokens[:, start:-1, 0][pair], batch.rows.action[:, start:-1][pair]
@@ -232,7 +235,7 @@ def test_which_games_are_replayed(model_games, policy_games, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(agent, "config", tiny(adapt__games=model_games, imagine__games=policy_games))
             model, policy = agent.sample(state.host, game, rng)[1]
-        return [np.bincount(x.game.ravel(), minlength=2).tolist() for x in (model.windows, policy.start)]
+        return [np.bincount(x.game.ravel(), minlength=2).tolist() for x in (model.windows, policy[0])]
 
     assert seen(0) == [[8, 0], [8, 0]]
     train(agent, state, 1)

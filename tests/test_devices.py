@@ -13,9 +13,9 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState
 from tokwm_jax.envs import games
 from tokwm_jax.method.model_learning import ModelBatch, ModelState
-from tokwm_jax.method.policy_learning import PolicyBatch, PolicyState
+from tokwm_jax.method.objectives import Model
+from tokwm_jax.method.policy_learning import PolicyState
 from tokwm_jax.method.real_transitions import RealBatch
-from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 from tokwm_jax.runs import agents
 from tokwm_jax.runtime import checkpoint, hosts, replicas
 
@@ -26,7 +26,7 @@ def own(batch):
 
 def updates():
     """One of each kind. Adam's first moment is the gradient; its step would magnify rounding near zero."""
-    config = tiny(imagine__siblings=2, imagine__per_game=True, model__dropout=0.2)
+    config = tiny(imagine__siblings=2, imagine__per_game=True, imagine__real__batch=4, model__dropout=0.2)
     agent = make_agent(config, [games.load(name) for name in config.games])
     params, optimisers = devices.replicate(agent.init(KEY)[:2])
     model = ModelState(params.plastic, optimisers.model, params.scale)
@@ -37,17 +37,13 @@ def updates():
         KEY,
     )
     policy, policy_metrics, sigma = devices.parallel(agent.policy_learner.step)(
-        own(
-            PolicyBatch(random_windows(8, 4, 32), RealBatch(random_windows(4, 9, 32), np.full((4, 5), -1.5)))
-        ),
+        own((random_windows(8, 4, 32), RealBatch(random_windows(4, 9, 32), np.full((4, 5), -1.5)))),
         PolicyState(params.policy, optimisers.policy),
-        params.frozen,
-        params.plastic,
-        params.scale,
+        Model(params.frozen, params.plastic, params.scale),
         np.float32(0),
         KEY,
     )
-    learner = TokenizerLearner(agent.networks, config.pretrain.tokenizer)
+    learner = agent.networks.tokenizer.learner
     frames = np.random.default_rng(0).integers(256, size=(8, 84, 84, 3), dtype=np.uint8)
     coder, coder_metrics = devices.parallel(learner.step)(
         own((frames, frames)), devices.replicate(jax.jit(learner.init)(KEY)), KEY

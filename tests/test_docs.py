@@ -25,10 +25,19 @@ def test_the_equation_map_names_code_that_exists():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_published_probe_runs_reach_90_percent(seed):
+def test_the_published_probe_runs_learned_by_looking_and_kept_it(seed):
     summary = metrics.summarise(runs.read(document.RESULTS / "probe" / "tokwm" / f"seed{seed}"))
     for game, best in scores.PROBE_BEST.items():
-        assert summary["scores"][game]["just_trained"]["mean"] >= 0.9 * best
+        found = {
+            name: summary["scores"][game][name]["mean"] / best
+            for name in ("just_trained", "final", "blindfolded")
+        }
+        assert min(found["just_trained"], found["final"]) >= 0.9 and found["blindfolded"] < 0.4
+
+
+def test_a_stale_table_is_noticed():
+    page = "<!-- table: probe headline -->\n| stale |\n<!-- end -->"
+    assert "stale" not in document.refreshed(page) and "probe:catch" in document.refreshed(page)
 
 
 def test_the_goals_by_hand():

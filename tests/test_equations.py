@@ -12,24 +12,27 @@ from scipy.optimize import minimize_scalar
 from tests.helpers import KEY, on_one_device, randomised, tiny
 from tokwm_jax.core import optim, reward_scale, rl
 from tokwm_jax.core.replay import Rows
-from tokwm_jax.method import losses, tokenizer_learning
+from tokwm_jax.method import actor_critic, losses
 from tokwm_jax.method.model_learning import ModelLearner, ModelLearningConfig, TargetsConfig
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.policy_learning import PolicyLearningConfig, actor_critic_loss
-from tokwm_jax.nets import lora, policy, tokenizer
+from tokwm_jax.method.policy_config import PolicyLearningConfig
+from tokwm_jax.nets import lora, policy
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.world_model import Prediction
+from tokwm_jax.tokenizers import autoencoder, vqvae
 
 A = jnp.array
 
 
 def test_eq1_takes_the_nearest_code():
     codebook = A([[0.0, 0.0], [10.0, 0.0], [1.0, 1.0]])
-    assert_array_equal(tokenizer.nearest_codes(A([[0.4, 0.4], [0.6, 0.6], [6.0, 0.0]]), codebook), [0, 2, 1])
+    assert_array_equal(
+        autoencoder.nearest_codes(A([[0.4, 0.4], [0.6, 0.6], [6.0, 0.0]]), codebook), [0, 2, 1]
+    )
 
 
 def test_eq1_each_token_reads_its_own_patch():
-    encoder = tokenizer.Encoder(tiny().tokenizer, jnp.float32)
+    encoder = autoencoder.Encoder(tiny().tokenizer, jnp.float32)
     frames = np.zeros((3, 84, 84, 3), np.uint8)
     frames[1, 20:40, 60:80] = 255  # row 1, column 3
     frames[2, 80:], frames[2, :, 80:] = 255, 255  # what the crop drops
@@ -176,7 +179,9 @@ def test_eq10_to_14_together():
     dream = A([[0, 1, 1]]), A([[1.0, 5, 99]]), A([[0.5, 0.95, 0]]), jnp.ones((1, 2), bool)
 
     def loss(decision):
-        return on_one_device(actor_critic_loss, config, decision, *dream)
+        dreams = actor_critic.judge(config, decision, *dream, None)
+        value, metrics = on_one_device(actor_critic.loss, config, 1, dreams)
+        return value, on_one_device(actor_critic.watched, dreams) | metrics
 
     # Weights 1, 0.4, 0. Advantages 0.8 + 0.2 x 3 = 1.4 and 5 - 2 = 3, which normalise to -1 and 1.
     actor = (math.log(0.5) - 0.4 * math.log(0.75)) / 3
@@ -237,17 +242,13 @@ def test_reward_scale_is_per_game_bias_corrected_and_floored():
 
 
 def test_ema_codebook():
-    codebook, usage = tokenizer_learning.ema_codebook(
-        A([[1.0], [5.0]]), A([2.0, 3.0]), A([2, 0]), A([[12.0], [0]]), 0.8
-    )
+    codebook, usage = vqvae.ema_codebook(A([[1.0], [5.0]]), A([2.0, 3.0]), A([2, 0]), A([[12.0], [0]]), 0.8)
     assert_allclose(codebook, [[(0.8 * 2 + 0.2 * 12) / 2], [5]], rtol=1e-6)
     assert_allclose(usage, [2, 2.4], rtol=1e-6)
 
 
 def test_dead_codes_move_to_badly_quantised_vectors():
-    codebook = tokenizer_learning.revive(
-        A([[1.0], [5.0]]), A([False, True]), A([[1.0], [9.0]]), A([0.0, 16.0]), KEY
-    )
+    codebook = vqvae.revive(A([[1.0], [5.0]]), A([False, True]), A([[1.0], [9.0]]), A([0.0, 16.0]), KEY)
     assert codebook.tolist() == [[1], [9]]
 
 

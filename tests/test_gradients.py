@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.helpers import KEY, make_agent, on_one_device, random_windows, tiny
+from tests.helpers import KEY, assembled, make_agent, on_one_device, random_windows, tiny
 from tests.test_devices import assert_agree
 from tokwm_jax.core import devices, optim, replay, reward_scale
 from tokwm_jax.envs import games
-from tokwm_jax.method import model_learning
+from tokwm_jax.method import adapters, model_learning, objectives
 from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.policy_learning import PolicyBatch, PolicyLearner, PolicyState
+from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
 from tokwm_jax.nets import policy
 from tokwm_jax.runtime import checkpoint
 
@@ -61,8 +61,8 @@ def test_from_fresh_weights_every_trained_leaf_moves(changes, unused):
         names = {name for name in unmoved(before, after) if not name.endswith("key/bias")}
         return sorted({"/".join(name.split("/")[:2]) for name in names})
 
-    def trained(settings, frozen, plastic):
-        learner = ModelLearner(networks, settings, config.targets, 16)
+    def trained(settings, adapter, frozen, plastic):
+        learner = ModelLearner(networks, settings, config.targets, adapter)
         state = ModelState(plastic, jax.jit(learner.optimiser.init)(plastic), reward_scale.initial(2))
         state, step = devices.replicate(state), devices.parallel(learner.step)
         for _ in range(4):
@@ -70,15 +70,17 @@ def test_from_fresh_weights_every_trained_leaf_moves(changes, unused):
         assert idle(plastic, state.plastic) == unused
         return state
 
-    model = trained(config.pretrain.model, {}, jax.jit(networks.init_model)(KEY)).plastic
-    frozen, plastic = model_learning.split(model, config.adapt.mode, 2, KEY)
-    model = trained(config.adapt, frozen, plastic)
-    learner = PolicyLearner(networks, config.imagine, config.targets, 16, np.ones((2, 18), bool))
+    model = trained(config.pretrain.model, adapters.FULL, {}, jax.jit(networks.init_model)(KEY)).plastic
+    frozen, plastic = adapters.split(adapter := adapters.make(config), model, KEY)
+    model = trained(config.adapt, adapter, frozen, plastic)
+    learner = PolicyLearner(config.imagine, objectives.make(config, networks, np.ones((2, 18), bool)))
     start, step = jax.jit(networks.init_policy)(KEY), devices.parallel(learner.step)
     state = devices.replicate(PolicyState(start, jax.jit(learner.optimiser.init)(start)))
     for _ in range(2):
         batch = learner.sample(store, both, rng)[1]
-        state, _, _ = step(batch, state, frozen, model.plastic, model.scale, np.float32(0), KEY)
+        state, _, _ = step(
+            batch, state, objectives.Model(frozen, model.plastic, model.scale), np.float32(0), KEY
+        )
     assert idle(start, state.policy) == []
 
 
@@ -144,7 +146,7 @@ def test_every_scored_transition_has_an_earlier_frame():
     store.rows.first[:] = False
     learner, model = agent.model_learner, agent.init(KEY).params
     windows = learner.sample(store, np.arange(2), rng).windows
-    model, scale = model_learning.assemble(model.frozen, model.plastic, 16), model.scale
+    model, scale = assembled(agent, model), model.scale
     rewards = jax.jit(lambda windows: learner.terms(*learner.predict(model, scale, windows))["reward_loss"])
     before = np.asarray(rewards(windows))
     assert before.shape == (8, 2)
@@ -166,9 +168,12 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole():
         batch = ModelBatch(random_windows(8, 6, 32), np.linspace(0.5, 2, 8, dtype="f"))
         state = ModelState(params.plastic, optimisers.model, params.scale)
         model, metrics = devices.parallel(agent.model_learner.step)(batch, state, params.frozen, KEY)
-        given = PolicyState(params.policy, optimisers.policy), params.frozen, params.plastic, params.scale
+        given = (
+            PolicyState(params.policy, optimisers.policy),
+            objectives.Model(params.frozen, params.plastic, params.scale),
+        )
         step = devices.parallel(agent.policy_learner.step)
-        state, *rest = step(PolicyBatch(random_windows(8, 4, 32)), *given, np.float32(0), KEY)
+        state, *rest = step((random_windows(8, 4, 32),), *given, np.float32(0), KEY)
         return checkpoint.named_arrays((model.optimiser, metrics, state.optimiser, rest))
 
     whole, pieces = moments(0), moments(3)

@@ -1,34 +1,61 @@
 import ast
+import graphlib
 
 import pytest
 
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "tokwm_jax"
+BASE = {"core", "runtime"}
 MAY_IMPORT = {
     "core": set(),
     "runtime": {"core"},
     "nets": {"core"},
-    "method": {"core", "runtime", "nets"},
-    "diagnostics": {"core", "runtime", "nets", "method"},
-    "viewer": {"core", "runtime", "method"},
-    "envs": {"core", "runtime"},
-    "baselines": {"core", "runtime"},
-    "protocol": {"core", "runtime"},
-    "analysis": {"core", "runtime"},
+    "envs": BASE,
+    "baselines": BASE,
+    "protocol": BASE,
+    "analysis": BASE,
+    "tokenizers": BASE | {"nets"},
+    "method": BASE | {"nets", "tokenizers"},
+    "diagnostics": BASE | {"nets", "tokenizers", "method"},
+    "viewer": BASE | {"method"},
+}
+MAY_IMPORT["runs"] = set(MAY_IMPORT)
+MAY_IMPORT["cli"] = MAY_IMPORT["api"] = set(MAY_IMPORT)
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path
+    for path in PACKAGE.rglob("*.py")
+    if not path.name.startswith("__")
 }
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_layers_import_one_way(layer):
-    imported = set()
-    for path in (PACKAGE / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                imported |= {prefix + alias.name for alias in node.names}
-    layers = {name.split(".")[1] for name in imported if name.startswith("tokwm_jax.")}
-    assert layers and layers <= MAY_IMPORT[layer] | {layer}
+def imported_by(module):
+    """Those inside functions, and those for types alone, count too."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level
+            names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+    return {name for name in MODULES if f"tokwm_jax.{name}" in names}
+
+
+def test_layers_import_one_way():
+    for module in MODULES:
+        layer = module.split(".")[0]
+        assert {name.split(".")[0] for name in imported_by(module)} <= MAY_IMPORT[layer] | {layer}, module
+
+
+def test_no_import_goes_in_a_circle():
+    order = list(graphlib.TopologicalSorter({name: imported_by(name) for name in MODULES}).static_order())
+    assert order.index("core.errors") < order.index("runs.config") < order.index("api")
+
+
+@pytest.mark.parametrize("kind", ["vqvae", "sprites", "autoencoder", "cells"])
+def test_only_its_own_folder_imports_a_tokenizer(kind):
+    users = [name for name in MODULES if f"tokenizers.{kind}" in imported_by(name)]
+    assert users and all(name.startswith("tokenizers.") for name in users)
 
 
 def test_one_file_names_pmap():

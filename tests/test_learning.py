@@ -20,4 +20,5 @@ def test_the_pipeline_learns_the_game_that_pays_only_on_its_terminal_step(tmp_pa
     assert scores["blindfolded"]["mean"] < 40 and scores["random"]["mean"] < 40
     validation = json.loads((tmp_path / "pretrain" / "validation.json").read_text())["games"]["probe:shoot"]
     assert validation["done_f1"] > 0.95
-    assert validation["done_rate_predicted"] == pytest.approx(validation["done_rate_real"], abs=0.02)
+    for head in ("reward", "done"):
+        assert 0.8 < validation[f"{head}_rate_predicted"] / validation[f"{head}_rate_real"] < 1.25

@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import KEY, random_windows, randomised, tiny
 from tokwm_jax.method import imagination
-from tokwm_jax.method.model_learning import TargetsConfig
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.policy_learning import PolicyLearner
+from tokwm_jax.method.objectives import Imagined
 from tokwm_jax.nets.transformer import Transformer, rotate
 
 LENGTH = 9
@@ -158,7 +157,7 @@ def test_a_dream_is_what_the_uncached_networks_would_sample():
     assert_allclose(dream.reward, prediction.reward, atol=1e-5)
     assert_allclose(dream.done_logit, prediction.done_logit, atol=1e-5)
     # The loss sees the very distributions from which the actions were drawn.
-    learner = PolicyLearner(networks, networks.config.imagine, TargetsConfig(), 16, legal[:2])
+    learner = Imagined(networks.config, networks, legal[:2])
     reviewed = jax.jit(learner.review)(model, policy, start, dream, legal)
     assert_allclose(reviewed.log_probs[:, :-1], decision.log_probs, atol=1e-5)
 

@@ -8,7 +8,6 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.tokenizer_learning import TokenizerLearner
 
 
 @pytest.fixture
@@ -38,7 +37,7 @@ def test_the_tokenizer_separates_frames_and_trains_all_its_parts(codebook):
         tokenizer__blocks=1, tokenizer__decoder_context=True, pretrain__tokenizer__codebook=codebook
     )
     networks = Networks(config, 1)
-    learner = TokenizerLearner(networks, config.pretrain.tokenizer)
+    learner = networks.tokenizer.learner
     frames = np.broadcast_to(np.array([0, 80, 160, 240], np.uint8)[:, None, None, None], (4, 84, 84, 3))
     start = devices.replicate(jax.jit(learner.init)(KEY))
     update = devices.parallel(learner.step)

@@ -18,12 +18,11 @@ from gymnasium.utils.env_checker import check_env
 from PIL import Image
 
 import tokwm_jax
-from tests.helpers import ROOT, random_windows
+from tests.helpers import ROOT, assembled, random_windows
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.envs import games
 from tokwm_jax.method import imagination
-from tokwm_jax.method.model_learning import assemble
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.runs import saved
 from tokwm_jax.viewer import video, window
@@ -103,7 +102,7 @@ def test_imagine_is_the_imagination_that_training_uses(run, folder):
     rows.tokens[0, 2:], rows.first[0], rows.action[0, 2] = run.tokenize(frames), [1, 1, 1, 0], 3
     start = random_windows(1, 4, 442)._replace(rows=rows, game=np.array([0]), known=np.array([True]))
     noise = np.random.default_rng(3).random((1, 6, 17), np.float32)[:, 1:]
-    model, legal = assemble(loaded.params.frozen, loaded.params.plastic, 16), loaded.games[0].legal
+    model, legal = assembled(loaded.agent, loaded.params), loaded.games[0].legal
     dream = jax.jit(imagination.imagine, static_argnums=0)(
         loaded.agent.networks, model, loaded.params.policy, start, legal[None], noise
     )

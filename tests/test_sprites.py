@@ -4,10 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import KEY, ROOT
-from tokwm_jax.method import sprite_learning
-from tokwm_jax.nets import sprites
-from tokwm_jax.nets.world_model import CellHead
+from tests.helpers import KEY
+from tokwm_jax.tokenizers import sprites
+from tokwm_jax.tokenizers.cells import CellHead, surroundings
 
 YELLOW, CYAN = (210, 160, 70), (40, 200, 220)
 
@@ -28,7 +27,7 @@ def picture(game, big=None, thin=None):
 def scenes():
     rng = np.random.default_rng(0)
     games = [[picture(game, *rng.integers(21, size=(2, 2)).tolist()) for _ in range(40)] for game in (0, 1)]
-    return sprite_learning.fit(np.array(games), rng)
+    return sprites.fit(np.array(games), rng)
 
 
 def test_coverage_by_hand():
@@ -47,7 +46,7 @@ def test_tokens_name_the_scene_and_each_sprites_cell(scenes):
 
 
 def test_a_game_in_which_nothing_moves():
-    scenes = sprite_learning.fit([np.array([picture(0)] * 3)], np.random.default_rng(0))
+    scenes = sprites.fit([np.array([picture(0)] * 3)], np.random.default_rng(0))
     assert sprites.tokenize(scenes, picture(0)[None]).tolist() == [[0] + [sprites.ABSENT] * 15]
 
 
@@ -71,22 +70,23 @@ def test_surroundings_depend_on_offsets_alone():
     tokens = np.full((3, 16), sprites.ABSENT)
     tokens[:, 0] = 0, 3, 0  # the scene is no sprite
     tokens[0, [1, 2]], tokens[1, [1, 9]], tokens[2, 1] = (0, 8), (7 * 21 + 5, 7 * 21 + 13), 30
-    found = np.asarray(sprites.surroundings(tokens))
+    found = np.asarray(surroundings(tokens))
     np.testing.assert_allclose(found[0, 1], found[1, 1], atol=1e-6)
     # The first wave runs to the right with a period of 32 cells, so 8 cells are a quarter turn.
     np.testing.assert_allclose(found[0, 1:3][:, [0, 33]], [[0, 0.7], [0, -0.7]], atol=1e-6)
     assert not found[2].any() and not found[0, 3:].any()
 
 
-def test_tokens_survive_rounding_and_do_not_depend_on_the_batch():
-    """MsPacman's pellets tie. Another device's rounding stands in as noise in the colours' last bits."""
-    frames, rng = np.load(ROOT / "tests/stored/format1/frames.npz")["MsPacman"], np.random.default_rng(0)
-    fitted = sprite_learning.fit([frames], rng)
-    noisy = fitted._replace(
-        background=(fitted.background * rng.normal(1, 2e-7, fitted.background.shape)).astype("f")
-    )
-    tokenize = jax.jit(sprites.tokenize)
-    expected = np.asarray(tokenize(fitted, frames))
-    assert (expected == np.concatenate([tokenize(noisy, frame[None]) for frame in frames])).all()
-    without = [tokenize(scenes._replace(margin=None), frames) for scenes in (fitted, noisy)]
-    assert (without[0] != without[1]).any()
+def test_rounding_does_not_choose_between_like_sprites():
+    """Another device's rounding stands in as a millionth in the background behind one of two sprites."""
+    frame = np.zeros((1, 84, 84, 3), np.uint8)
+    frame[:, 12:16, 8:12] = frame[:, 60:64, 24:28] = 128
+
+    def cell(scenes, nudge):
+        background = np.zeros((1, 84, 84, 3), np.float32)
+        background[:, 42:] = nudge
+        return sprites.tokenize(scenes._replace(background=background), frame)[0, 1]
+
+    white, upper, lower = sprites.blank(1), 3 * 21 + 2, 15 * 21 + 6
+    assert [cell(white, nudge) for nudge in (1e-6, -1e-6)] == [upper, upper]
+    assert [cell(white._replace(margin=None), nudge) for nudge in (1e-6, -1e-6)] == [upper, lower]

@@ -214,8 +214,9 @@ def test_metrics_are_averaged_and_a_broken_loss_is_named(tmp_path):
     log = MetricsLog(tmp_path, "train")
     log.add({"loss": 1.0}, 1)
     log.add({"loss": 2.0}, 2)
+    log.add({"loss": 1.0, "reward_loss": np.nan, "entropy": np.inf}, 3)
     with pytest.raises(RunError, match=r"^reward_loss not finite at step 3"):
-        log.add({"loss": 1.0, "reward_loss": np.nan, "entropy": np.inf}, 3)
+        log.state()  # which a save asks for first
     log.write(2, game="Hero")
     log.close()
     assert json.loads(log.journal.path.read_text()) == {"step": 2, "game": "Hero", "loss": 1.5}

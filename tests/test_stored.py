@@ -1,5 +1,6 @@
 """What release 0.1.0 stored opens whole, and computes what it computed then."""
 
+import dataclasses
 import json
 import shlex
 import shutil
@@ -9,14 +10,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tokwm_jax
-from tests.helpers import ROOT, python, tiny
+from tests.helpers import ROOT, python, same, tiny
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.types import Step
+from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.runs import saved
+from tokwm_jax.method.pretraining import Pretrainer
+from tokwm_jax.protocol.collect import collect_random
+from tokwm_jax.runs import saved, study
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint
+from tokwm_jax.runtime.dataset import Dataset
 
 STORED = ROOT / "tests" / "stored" / "format1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -27,6 +32,7 @@ def frames_of(name):
     return np.load(STORED / "frames.npz")[EXPECTED[name]["game"].replace(":", "_")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_tokens_actions_and_dreams(name):
     run, expected, frames = tokwm_jax.load_run(STORED / name), EXPECTED[name], frames_of(name)
@@ -100,3 +106,43 @@ def test_an_old_pretraining_starts_a_run_that_later_needs_neither_it_nor_its_con
     assert main(list(map(str, arguments))) == 0
     run = tokwm_jax.load_run(tmp_path)
     assert run.step == 64 and run.tokenize(frames_of("sprites")).tolist() == EXPECTED["sprites"]["tokens"]
+
+
+def test_the_leaves_keep_the_order_in_which_adams_moments_were_stored():
+    """Those are flat, so a renamed leaf would load without complaint into another's moments."""
+    for name in ("vqvae", "sprites"):
+        arrays = checkpoint.Checkpoints(STORED / name / "checkpoints" / "latest").latest().arrays
+        stored = [
+            key.split("/")[2:]
+            for key in arrays
+            if key.startswith(("agent/params/plastic", "agent/params/policy"))
+        ]
+        params = saved.load(STORED / name).params
+        now = checkpoint.named_arrays({"plastic": params.plastic, "policy": params.policy})
+        assert [key.split("/") for key in now] == sorted(stored)
+
+
+@pytest.mark.parametrize("preset", ["probe", "quick", "laptop", "paper"])
+def test_an_old_study_goes_on_with_the_presets_and_the_pretraining_that_it_began_with(preset, tmp_path):
+    stored = json.loads((STORED / "studies.json").read_text())[preset]
+    (tmp_path / "study.py").write_text(
+        f"def get_study():\n    return {{'config': {preset!r}, 'arms': {{'a': {{}}}}}}"
+    )
+    (tmp_path / "a" / "seed0").mkdir(parents=True)
+    (tmp_path / "a" / "seed0" / "config.json").write_text(json.dumps(stored["config"]))
+    pretraining, old, new = study.load(tmp_path / "study.py", tmp_path, {}, [], [0, 1])
+    assert pretraining.name == stored["pretraining"] and new.config == dataclasses.replace(old.config, seed=1)
+
+
+def test_an_old_sprite_pretraining_goes_on_with_its_own_tokens(tmp_path):
+    config = tiny(tokenizer__kind="sprites", tokenizer__codes=442)
+    collect_random(
+        games.load("probe:catch"), config.env.options(2, 0), 256, tmp_path / "data", np.random.default_rng(0)
+    )
+    trainer = Pretrainer(config, [Dataset(tmp_path / "data")], tmp_path, 0, 0, None)
+    new = trainer.train_tokenizer()
+    old = {name: new[name] for name in ("background", "spread", "colours")}
+    checkpoint.Checkpoints(tmp_path / "checkpoints" / "model").save(
+        {}, {"tokenizer_sha256": checkpoint.digest(old)}
+    )
+    assert "margin" in new and same(trainer.train_tokenizer(), old)

@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT
+from tokwm_jax.cli.arguments import split_overrides
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runs import slurm, study, workdir
+from tokwm_jax.runs.config import resolve
 
 ODD = "it's $(touch x) `y` 50%"
 
@@ -64,6 +66,7 @@ def test_the_tuning_studies_keep_off_the_published_seeds(name, tmp_path):
         ({"../a": {}}, [], "a name that a folder can have"),
         ({"a": {"seed": 3}}, [], "seed is the sweep's to set"),
         ({"a": {"agent": "nowhere:make"}}, [], "arm a: agent nowhere:make"),
+        ({"a": {"adapt.mode": "nowhere:make"}}, [], "arm a: adapt.mode=nowhere:make: cannot import"),
         ({"a": {"games": "gym:Nowhere-v0"}}, [], "Nowhere"),
         ({}, [], "arms must be"),
         ({"one": {}}, ["--arms=on"], "did you mean 'one'?"),
@@ -83,6 +86,26 @@ def test_a_single_run_keeps_out_of_a_studys_folder(command, job, tmp_path, capsy
     workdir.claim(tmp_path / job, {})
     assert main([command, "--config=smoke", f"--workdir={tmp_path}"]) == 2
     assert "holds a study" in capsys.readouterr().err
+
+
+def test_arms_may_differ_in_a_users_own_setting(tmp_path):
+    tiles = {"tokenizer.kind": "examples.own_tokenizer:make"}
+    write_study(
+        tmp_path,
+        {
+            "a": {"extra": {"Name": "Ada"}},
+            "b": {"extra.Name": [2]},
+            "c": tiles,
+            "d": tiles | {"extra.side": 4},
+        },
+    )
+    *pretrainings, a, b, c, d = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [0])
+    assert len(pretrainings) == 3 and a.needs == b.needs and c.needs != d.needs
+    assert [resolve("smoke", split_overrides(job.command)[1]) for job in (a, b)] == [a.config, b.config]
+    assert (a.config.extra, b.config.extra) == (
+        {"Name": "Ada"},
+        {"Name": [2]},
+    )
 
 
 def test_a_run_that_is_older_than_a_setting_had_its_default(tmp_path):

@@ -15,13 +15,16 @@ if TYPE_CHECKING:
     from tokwm_jax.api import Imagined, Player, Run, load_run
     from tokwm_jax.core.errors import InputError
     from tokwm_jax.core.types import Agent, AgentState, Game, Rollout, Step, Task
+    from tokwm_jax.method.actor_critic import Dreams
     from tokwm_jax.runs.config import get_config
+    from tokwm_jax.tokenizers.protocol import Tokenizer
 
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "AgentState",
     "Changes",
+    "Dreams",
     "Game",
     "Imagined",
     "InputError",
@@ -30,6 +33,7 @@ __all__ = [
     "Run",
     "Step",
     "Task",
+    "Tokenizer",
     "forgetting_and_transfer",
     "get_config",
     "load_run",
@@ -39,7 +43,9 @@ _HOMES = {
     "api": ("Imagined", "Player", "Run", "load_run"),
     "core.errors": ("InputError",),
     "core.types": ("Agent", "AgentState", "Game", "Rollout", "Step", "Task"),
+    "method.actor_critic": ("Dreams",),
     "runs.config": ("get_config",),
+    "tokenizers.protocol": ("Tokenizer",),
 }
 
 

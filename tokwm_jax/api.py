@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FRAME_SHAPE, Step, Task
+from tokwm_jax.core.types import Step, Task
 from tokwm_jax.method.dream_env import DreamEnv
 from tokwm_jax.method.simulator import Simulator
-from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.runs import saved
 
 
@@ -23,17 +22,19 @@ class Imagined(NamedTuple):
     """A row for each imagined step: its action, and what the model expects of it."""
 
     actions: np.ndarray
-    frames: np.ndarray  # uint8 [H, 84, 84, 3]: the tokens, decoded
-    tokens: np.ndarray  # [H, 16]
+    frames: np.ndarray  # uint8 [H, height, width, 3]: the tokens, decoded
+    tokens: np.ndarray  # [H, K]
     rewards: np.ndarray  # in the game's points
     terminations: np.ndarray  # probabilities; the rollout goes on regardless
     values: np.ndarray  # of the state that the step began in
 
 
-def _frames(frames: ArrayLike) -> np.ndarray:
+def _frames(frames: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(frames)
-    if array.dtype != np.uint8 or array.shape[-3:] != FRAME_SHAPE or not array.size:
-        raise InputError(f"frames must be uint8 [..., 84, 84, 3], got {array.dtype} {list(array.shape)}")
+    if array.dtype != np.uint8 or array.shape[-3:] != shape or not array.size:
+        raise InputError(
+            f"frames must be uint8 [..., {str(shape)[1:-1]}], got {array.dtype} {list(array.shape)}"
+        )
     return array
 
 
@@ -57,7 +58,7 @@ class Player:
 
     def act(self, frame: ArrayLike, reward: float = 0.0) -> int:
         """Samples an action. The baselines also read the `reward` that came with the frame."""
-        if (picture := _frames(frame)).ndim != 3:
+        if (picture := _frames(frame, self._loaded.config.frame)).ndim != 3:
             raise InputError(f"act takes one frame, got {list(picture.shape)}")
         never = np.zeros(1, bool)
         step = Step(picture[None], np.array([reward], np.float32), np.array([self._first]), never, never)
@@ -72,7 +73,7 @@ class Run:
     """Get one from `load_run`. `player` works for every agent, and the rest for `tokwm`."""
 
     def __init__(self, loaded: saved.Saved) -> None:
-        self._loaded = loaded
+        self._loaded, self._frame = loaded, loaded.config.frame
         self.games: tuple[str, ...] = loaded.config.distinct_games
         self.step: int = loaded.step
 
@@ -81,16 +82,17 @@ class Run:
         return Simulator(self._loaded.world_model_agent(), self._loaded.params)
 
     def tokenize(self, frames: ArrayLike) -> np.ndarray:
-        """uint8 [..., 84, 84, 3] to tokens [..., 16]."""
-        array = _frames(frames)
-        return self._simulator.tokenize(array.reshape(-1, *FRAME_SHAPE)).reshape(*array.shape[:-3], TOKENS)
+        """uint8 [..., height, width, 3] to tokens [..., K]."""
+        array = _frames(frames, self._frame)
+        return self._simulator.tokenize(array.reshape(-1, *self._frame)).reshape(*array.shape[:-3], -1)
 
     def decode(self, tokens: ArrayLike) -> np.ndarray:
-        """Tokens [..., 16] to uint8 [..., 84, 84, 3]."""
-        array = _indices(tokens, self._loaded.config.tokenizer.codes, "tokens")
-        if array.shape[-1:] != (TOKENS,) or not array.size:
-            raise InputError(f"tokens must be [..., {TOKENS}], got {list(array.shape)}")
-        return self._simulator.decode(array.reshape(-1, TOKENS)).reshape(*array.shape[:-1], *FRAME_SHAPE)
+        """Tokens [..., K] to uint8 [..., height, width, 3]."""
+        count = self._simulator.tokenizer.tokens
+        array = _indices(tokens, self._simulator.tokenizer.codes, "tokens")
+        if array.shape[-1:] != (count,) or not array.size:
+            raise InputError(f"tokens must be [..., {count}], got {list(array.shape)}")
+        return self._simulator.decode(array.reshape(-1, count)).reshape(*array.shape[:-1], *self._frame)
 
     def player(self, game: str, *, task_id: bool = True, seed: int = 0) -> Player:
         """Without `task_id`, `game` gives only the legal actions."""
@@ -104,7 +106,7 @@ class Run:
         `actions` start with those taken between the frames. Any more steer the dream; then the policy does.
         """
         simulator, task, rng = self._simulator, self._loaded.task(game), np.random.default_rng(seed)
-        seen, ids = _frames(frames).reshape(-1, *FRAME_SHAPE), np.flatnonzero(task.legal)
+        seen, ids = _frames(frames, self._frame).reshape(-1, *self._frame), np.flatnonzero(task.legal)
         given = ids[_indices(actions, len(ids), f"the actions of {game}")].ravel().tolist()
         if horizon < 1:
             raise InputError(f"horizon must be at least 1, got {horizon}")

@@ -166,5 +166,5 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
         # The shell splits an unquoted "Hero, Krull".
         while words and not words[0].startswith("--") and (value.endswith(",") or words[0].startswith(",")):
             value += words.pop(0)
-        overrides[key.replace("-", "_")] = value
+        overrides[key if key.startswith("extra.") else key.replace("-", "_")] = value
     return rest, overrides

@@ -14,6 +14,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent
 from tokwm_jax.diagnostics import model, position, recording, task, tokens
 from tokwm_jax.diagnostics.dreams import Dreamer
+from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretraining import tokenized
 from tokwm_jax.runs import saved
 from tokwm_jax.runtime import files
@@ -66,8 +67,10 @@ def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: 
     store = tokenized(agent.networks, params.tokenizer, parts)
     dreamer = Dreamer(config, agent.networks, params, store)
     results = tokens.examine(agent.networks, params.tokenizer, parts, out / f"tokens_{player}.png")
-    predictions = model.validate(agent.model_learner, dreamer.model, params.scale, store, games)
-    identified = task.identify(agent.networks, dreamer.model, store)
+    predictions = model.validate(
+        agent.model_learner, Model(params.frozen, params.plastic, params.scale), store, games
+    )
+    identified = task.identify(agent.networks, params.plastic, store)
     for index, (game, recorded) in enumerate(zip(games, recordings, strict=True)):
         figures, seen = results[game.name], store.rows.tokens[index].reshape(ENVS, length, -1)
         for axis, name in enumerate("xy"):

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokwm_jax.core.types import Tree
+from tokwm_jax.core.types import Tree, Values
 
 
 class Rows(NamedTuple):
-    tokens: np.ndarray  # int16 [..., K]
-    action: np.ndarray  # int8
-    reward: np.ndarray  # float32, raw
-    first: np.ndarray
-    last: np.ndarray
-    terminal: np.ndarray
+    tokens: Values  # int16 [..., K]
+    action: Values  # int8
+    reward: Values  # float32, raw
+    first: Values
+    last: Values
+    terminal: Values
 
 
 class Replay(NamedTuple):
@@ -124,7 +124,7 @@ def start_places(replay: Replay, game: np.ndarray, prioritised: float, rng: np.r
     return Places(game, env, time)
 
 
-def windows(replay: Replay, ends: Places, length: int) -> Tree:
+def windows(replay: Replay, ends: Places, length: int) -> Rows:
     """The `length` rows up to and including each place, as `Rows` [B, length].
 
     Where a window reaches behind the oldest row, that row is repeated, each time as `first`. Nothing

@@ -24,9 +24,10 @@ class Rule:
     at_most: float | None = None
     below: float | None = None
     choices: tuple[str, ...] = ()
+    factory: bool = False  # whether `module:factory` may stand beside the choices
 
     def check(self, key: str, value: Any) -> None:
-        if self.choices and value not in self.choices:
+        if self.choices and value not in self.choices and not (self.factory and ":" in value):
             raise unknown(key, value, self.choices)
         for words, bound, holds in [
             ("at least", self.at_least, lambda bound: value >= bound),
@@ -54,7 +55,7 @@ def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):
             yield from walk(value, f"{prefix}{field.name}.")
-        else:
+        elif "rule" in field.metadata:  # a user's own settings have none
             yield prefix + field.name, value, field
 
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 NUM_ACTIONS = 18
-FRAME_SHAPE = (84, 84, 3)
+FRAME_SHAPE = (84, 84, 3)  # the paper's, and a suite's unless it names another
 
 Tree = Any  # nested containers of arrays
+Values = Any  # one array, on the host or a device
 Key = Any  # a raw JAX random key, uint32[2], on the host or a device
 Metrics = dict[str, Any]  # name to scalar
 
@@ -22,7 +23,7 @@ Metrics = dict[str, Any]  # name to scalar
 class Step(NamedTuple):
     """What environments show, [B] or [B, T]."""
 
-    frame: np.ndarray  # uint8 [..., 84, 84, 3]
+    frame: np.ndarray  # uint8 [..., height, width, 3]
     reward: np.ndarray  # float32, raw
     first: np.ndarray  # bool: an episode starts here
     last: np.ndarray  # bool: an episode ends here, for any reason

@@ -11,10 +11,10 @@ from jax import Array
 from tokwm_jax.core import replay, reward_scale, rl
 from tokwm_jax.core.types import Tree
 from tokwm_jax.diagnostics import pictures
-from tokwm_jax.method import imagination
+from tokwm_jax.method import adapters, imagination
 from tokwm_jax.method.agent import Params
 from tokwm_jax.method.config import MethodConfig
-from tokwm_jax.method.model_learning import Windows, assemble
+from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Part
 
@@ -38,8 +38,15 @@ class Dreamer:
         self, config: MethodConfig, networks: Networks, params: Params, store: replay.Replay
     ) -> None:
         self.config, self.networks, self.params, self.store = config, networks, params, store
-        self.model = assemble(params.frozen, params.plastic, config.adapt.alpha)
-        self._imagine = jax.jit(functools.partial(imagination.imagine, networks))
+        self._adapter, self._imagine = (
+            adapters.make(config),
+            jax.jit(functools.partial(imagination.imagine, networks)),
+        )
+
+    def _model(self, start: Windows) -> Tree:
+        return adapters.assemble(
+            self._adapter, self.params.frozen, self.params.plastic, start.game, start.known
+        )
 
     def _around(self, game: int, time: np.ndarray, horizon: int) -> tuple[Windows, replay.Rows]:
         """The context up to each time, and the `horizon` rows after it."""
@@ -55,7 +62,9 @@ class Dreamer:
         time = rng.integers(self.store.written[game] - imagine.horizon, size=STARTS)
         start, after = self._around(game, time, imagine.horizon)
         noise = rng.random((STARTS, imagine.horizon, 1 + after.tokens.shape[-1]), np.float32)
-        dream = self._imagine(self.model, self.params.policy, start, np.tile(legal, (STARTS, 1)), noise)
+        dream = self._imagine(
+            self._model(start), self.params.policy, start, np.tile(legal, (STARTS, 1)), noise
+        )
         done = targets.done_probability(dream.done_logit)
         weights = rl.step_weights(rl.soft_discounts(done, imagine.discount, imagine.stop_threshold)[0])
         scale = reward_scale.divisors(self.params.scale, targets.scale_floor)[game]
@@ -73,7 +82,7 @@ class Dreamer:
         networks, horizon = self.networks, pictures.COLUMNS - 1
 
         @jax.jit
-        def frames(model: Tree, tokenizer: Tree, start: Tree, after: Tree, noise: Array) -> Array:
+        def frames(model: Tree, tokenizer: Tree, start: Windows, after: replay.Rows, noise: Array) -> Array:
             actions = jax.numpy.concatenate([start.rows.action[:, -1:], after.action[:, :-1]], 1)
             world, _ = imagination.enter(networks, model, start)
             _, dream = imagination.follow(networks, model, world, actions.astype(int), noise)
@@ -88,7 +97,7 @@ class Dreamer:
             time = rng.choice(np.flatnonzero(crossed == crossed.min()), 1)
             start, after = self._around(game, time, horizon)
             noise = rng.random(after.tokens.shape, np.float32)
-            decoded = np.asarray(frames(self.model, self.params.tokenizer, start, after, noise))
+            decoded = np.asarray(frames(self._model(start), self.params.tokenizer, start, after, noise))
             real = data.frames(indices[time + np.arange(horizon + 1)]) / 255
             title = (
                 f"{data.name}: real frames, their tokens, and the dream from the first under the same actions"

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from tokwm_jax.core import replay
-from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.types import Game, Tree
-from tokwm_jax.method import losses
+from tokwm_jax.method import adapters, losses
 from tokwm_jax.method.model_learning import ModelLearner, Windows
+from tokwm_jax.method.objectives import Model
 from tokwm_jax.runtime import interrupt
 
 BATCH = 32
@@ -76,7 +76,7 @@ def other_actions(actions: np.ndarray, legal: np.ndarray, rng: np.random.Generat
 
 
 def validate(
-    learner: ModelLearner, model: Tree, scale: RewardScale, store: replay.Replay, games: Sequence[Game]
+    learner: ModelLearner, model: Model, store: replay.Replay, games: Sequence[Game]
 ) -> dict[str, dict]:
     """Scores every transition once, for each game.
 
@@ -87,9 +87,9 @@ def validate(
     window, known = networks.config.model.window, np.full(BATCH, networks.config.conditioner.id_dropout < 1)
 
     @jax.jit
-    def measure(model: Tree, scale: RewardScale, batch: Tree) -> tuple[Tree, Scored]:
-        prediction, outcome = learner.predict(model, scale, batch)
-        target: Tree = outcome
+    def measure(model: Model, batch: Windows) -> tuple[Tree, Scored]:
+        weights = adapters.assemble(learner.adapter, model.frozen, model.plastic, batch.game, batch.known)
+        prediction, target = learner.predict(weights, model.scale, batch)
         loss: Tree = losses.token_loss(prediction.token_logits, target.tokens)
         tokens: Tree = (
             prediction.token_logits.argmax(-1) == target.tokens,
@@ -105,7 +105,7 @@ def validate(
         return jax.tree.map(lambda x: x[:, 1:], scored)  # as in training, the first row is only context
 
     def score(rows: replay.Rows, game: np.ndarray) -> Tree:
-        return jax.device_get(measure(model, scale, Windows(rows, game, known)))
+        return jax.device_get(measure(model, Windows(rows, game, known)))
 
     results = {}
     for index, game in enumerate(games):

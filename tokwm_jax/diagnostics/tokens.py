@@ -12,9 +12,8 @@ from tokwm_jax.core.types import Tree
 from tokwm_jax.diagnostics import pictures
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Part, chunks
-from tokwm_jax.method.tokenizer_learning import moving_pixels
-from tokwm_jax.nets.tokenizer import to_unit
 from tokwm_jax.runtime import interrupt
+from tokwm_jax.tokenizers.protocol import moving_pixels, to_unit
 
 
 def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture: Path) -> dict[str, dict]:
@@ -48,7 +47,7 @@ def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture:
         ((spread, _),) = chunks(indices[np.linspace(0, len(indices) - 1, pictures.COLUMNS).astype(int)])
         frames = data.frames(spread)
         rows = frames / 255, np.asarray(measure(tokenizer, frames, frames)[0])
-        codes = f"{len(used)} of {networks.config.tokenizer.codes} codes used"
+        codes = f"{len(used)} of {networks.tokenizer.codes} codes used"
         title = f"{data.name}: held-out frames above their reconstructions ({codes})"
         strips[title] = [row[: pictures.COLUMNS] for row in rows]
     pictures.save(strips, picture)

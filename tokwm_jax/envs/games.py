@@ -1,39 +1,74 @@
-"""Games by name."""
+"""Games by name. A prefix names the suite, and Atari has none."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from tokwm_jax.core.errors import unknown
-from tokwm_jax.core.types import Game
+import numpy as np
+
+from tokwm_jax.core.errors import InputError, unknown
+from tokwm_jax.core.types import FRAME_SHAPE, Env, EnvOptions, Game
 from tokwm_jax.envs import atari, gym, probe
 
-PROBES = tuple(f"probe:{name}" for name in probe.BACKGROUNDS)
+
+class Suite(NamedTuple):
+    """Each function takes a name without its prefix."""
+
+    spell: Callable[[str], str | None]  # the canonical name, if there is such a game
+    legal_actions: Callable[[str], np.ndarray]
+    pool: Callable[[str, EnvOptions], Env]
+    examples: tuple[str, ...] = ()  # to offer after a mistake
+    can_fail: bool = False  # although the name is right
+    frame: tuple[int, int, int] = FRAME_SHAPE
+
+
+def _among(names: Iterable[str]) -> Callable[[str], str | None]:
+    return lambda typed: typed.lower() if typed.lower() in names else None
+
+
+SUITES = {
+    "": Suite(atari.canonical_name, atari.legal_actions, atari.AtariPool),
+    "probe": Suite(_among(probe.BACKGROUNDS), probe.legal_actions, probe.ProbePool, tuple(probe.BACKGROUNDS)),
+    "gym": Suite(str.strip, gym.legal_actions, gym.GymPool, ("ID",), can_fail=True),
+}
+
+
+def _split(name: str) -> tuple[str, str]:
+    prefix, colon, rest = name.partition(":")
+    return (prefix.lower(), rest) if colon and prefix else ("", name)
 
 
 def canonical_name(typed: str) -> str:
     """The one spelling that configs, logs and id embeddings use."""
-    lower = typed.strip().lower()
-    if lower in PROBES:
-        return lower
-    if lower.startswith("gym:") and typed.strip()[4:].strip():
-        return "gym:" + typed.strip()[4:].strip()
-    if ":" in lower or lower in probe.BACKGROUNDS:
-        raise unknown("game", typed, (*PROBES, "gym:ID"), spelled="probe:" + lower.rpartition(":")[2])
-    return atari.canonical_name(typed)
+    prefix, name = _split(typed.strip())
+    others = {f"{own}:{game}": game for own, suite in SUITES.items() for game in suite.examples}
+    lacks_prefix = not prefix and name.lower() in others.values()
+    if prefix in SUITES and not lacks_prefix and (spelled := SUITES[prefix].spell(name)):
+        return f"{prefix}:{spelled}" if prefix else spelled
+    meant = [full for full, game in others.items() if game == name.lower()]
+    raise unknown("game", typed, others, spelled=meant[0] if meant else None)
 
 
 def load(name: str) -> Game:
     """The game with this canonical name."""
-    if name in PROBES:
-        short = name.removeprefix("probe:")
-        return Game(name, probe.legal_actions(short), functools.partial(probe.ProbePool, short))
-    if name.startswith("gym:"):
-        return Game(name, gym.legal_actions(name[4:]), functools.partial(gym.GymPool, name[4:]))
-    return Game(name, atari.legal_actions(name), functools.partial(atari.AtariPool, name))
+    prefix, short = _split(name)
+    suite = SUITES[prefix]
+    return Game(name, suite.legal_actions(short), functools.partial(suite.pool, short))
+
+
+def frame_shape(names: Sequence[str]) -> tuple[int, int, int]:
+    """The one that all these games show."""
+    first, *others = (SUITES[_split(name)[0]].frame for name in names)
+    for name, shape in zip(names[1:], others, strict=True):
+        if shape != first:
+            raise InputError(
+                f"a run's games must share a frame size; {names[0]} has {first} and {name} {shape}"
+            )
+    return first
 
 
 def check(names: Iterable[str]) -> None:
     """Tries those that can fail although their name is right."""
     for name in dict.fromkeys(names):
-        if name.startswith("gym:"):
+        if SUITES[_split(name)[0]].can_fail:
             load(name)

@@ -22,14 +22,13 @@ from tokwm_jax.core.types import (
     Task,
     Tree,
 )
-from tokwm_jax.method import model_learning
+from tokwm_jax.method import adapters, objectives
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.imagination import History
 from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_learning import PolicyBatch, PolicyLearner, PolicyState
 from tokwm_jax.method.pretrained import Weights
-from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.nets.transformer import Cache
 from tokwm_jax.runtime import hosts
 
@@ -74,8 +73,8 @@ class Extras(NamedTuple):
 
 def initial_params(config: MethodConfig, networks: Networks, weights: Weights, key: Key) -> Params:
     """Algorithm 2, line 1: a fresh policy, and adapters on the pretrained model."""
-    lora_key, policy_key = jax.random.split(key)
-    frozen, plastic = model_learning.split(weights.model, config.adapt.mode, config.adapt.rank, lora_key)
+    adapter_key, policy_key = jax.random.split(key)
+    frozen, plastic = adapters.split(adapters.make(config), weights.model, adapter_key)
     return Params(weights.tokenizer, frozen, plastic, networks.init_policy(policy_key), weights.scale)
 
 
@@ -103,19 +102,19 @@ class WorldModelAgent:
     ) -> None:
         """Over all hosts, `envs` play any one game for at most `steps`, which bounds the replay."""
         self.config, self._weights = config, weights
+        self.networks, self.adapter = Networks(config, len(games)), adapters.make(config)
         self._replay_shape = (
             len(games),
             hosts.share(envs),
             min(steps, config.replay_capacity) // envs,
-            TOKENS,
+            self.networks.tokenizer.tokens,
         )
         self.modes: tuple[str, ...] = (
             ("aware", "agnostic") if config.conditioner.id_dropout < 1 else ("agnostic",)
         )
-        self.networks = Networks(config, len(games))
-        alpha, legal = config.adapt.alpha, np.stack([game.legal for game in games])
-        self.model_learner = ModelLearner(self.networks, config.adapt, config.targets, alpha)
-        self.policy_learner = PolicyLearner(self.networks, config.imagine, config.targets, alpha, legal)
+        legal = np.stack([game.legal for game in games])
+        self.model_learner = ModelLearner(self.networks, config.adapt, config.targets, self.adapter)
+        self.policy_learner = PolicyLearner(config.imagine, objectives.make(config, self.networks, legal))
         self._compiled_act, self.compiled_update = jax.jit(self._act), devices.parallel(self.update)
         self._cache_shapes = functools.cache(self.networks.policy_cache_shapes)
 
@@ -132,15 +131,14 @@ class WorldModelAgent:
         # Zeros will do: the first frame is `first`, which hides all that lies before it.
         cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._cache_shapes(batch))
         shape = (batch, self.config.conditioner.history)
-        history: Tree = (np.zeros((*shape, TOKENS), np.int32), np.zeros(shape, bool))
+        history: Tree = (np.zeros((*shape, self.networks.tokenizer.tokens), np.int32), np.zeros(shape, bool))
         return Carry(History(*history), cache)
 
     def act(
         self, params: Params, carry: Carry, step: Step, task: Task, key: Key
     ) -> tuple[Array, Carry, Extras]:
         # Passing only what acting reads keeps the call cheap.
-        tokenizer = {name: part for name, part in params.tokenizer.items() if name != "decoder"}
-        needed = tokenizer, params.plastic["conditioner"], params.policy
+        needed = params.tokenizer, params.plastic["conditioner"], params.policy
         return self._compiled_act(needed, carry, step.frame, step.first, task, key)
 
     def _act(self, needed: Tree, carry: Carry, frame: Array, first: Array, task: Task, key: Key) -> Tree:
@@ -182,7 +180,7 @@ class WorldModelAgent:
         model, model_metrics = jax.lax.scan(update_model, state.model, (model_batches, keys))
 
         def update_policy(state: PolicyState, given: tuple[PolicyBatch, Key]) -> tuple[PolicyState, Tree]:
-            fixed = frozen, model.plastic, model.scale, progress
+            fixed = objectives.Model(frozen, model.plastic, model.scale), progress
             state, metrics, sigma = self.policy_learner.step(given[0], state, *fixed, given[1])
             return state, (metrics, sigma)
 
@@ -211,6 +209,9 @@ class WorldModelAgent:
         replay.add(store, game, rows, _priority(extras.sigma), extras.log_prob)
         places, batches = self.sample(store, game, hosts.own_generator(rng))
 
+        if progress == 0 and hasattr(self.adapter, "begin_game"):
+            plastic = adapters.begin_game(self.adapter, devices.first_copy(params.plastic), jnp.int32(game))
+            params = params._replace(plastic=devices.replicate(plastic))
         learning = Learning(
             ModelState(params.plastic, optimisers.model, params.scale),
             PolicyState(params.policy, optimisers.policy),

@@ -5,8 +5,8 @@ import dataclasses
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.method.model_learning import ModelLearningConfig, TargetsConfig
 from tokwm_jax.method.networks import NetworksConfig
-from tokwm_jax.method.policy_learning import PolicyLearningConfig
-from tokwm_jax.method.tokenizer_learning import TokenizerLearningConfig
+from tokwm_jax.method.policy_config import PolicyLearningConfig
+from tokwm_jax.tokenizers.config import TokenizerLearningConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,7 @@ class AdaptationConfig(ModelLearningConfig):
         "lora",
         "what adapts beside heads and task module: adapters, nothing, or all",
         choices=("lora", "heads", "full"),
+        factory=True,
     )
     rank: int = chosen(8, "LoRA's rank", at_least=1)
     alpha: float = chosen(16.0, "LoRA's scale is alpha / rank", above=0)

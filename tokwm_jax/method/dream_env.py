@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions, Game, Task
+from tokwm_jax.core.types import EnvOptions, Game, Task
 from tokwm_jax.method.simulator import Moment, Simulator
 
 
@@ -26,9 +26,9 @@ class DreamEnv(gymnasium.Env):
         self._options, self._warm_up, self._ids = options, warm_up, np.flatnonzero(game.legal)
         self._max_steps = max_steps
         self._moment: Moment | None = None
-        self._steps, self._frame = 0, np.zeros(FRAME_SHAPE, np.uint8)
+        self._steps, self._frame = 0, np.zeros(simulator.tokenizer.frame, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._ids))
-        self.observation_space = gymnasium.spaces.Box(0, 255, FRAME_SHAPE, np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, simulator.tokenizer.frame, np.uint8)
         self.render_mode = "rgb_array"
 
     def _show(self, moment: Moment) -> tuple[np.ndarray, dict[str, Any]]:

@@ -8,6 +8,7 @@ from jax import Array
 
 from tokwm_jax.core import rl
 from tokwm_jax.core.types import Tree
+from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.transformer import Cache
@@ -56,7 +57,7 @@ def context_length(networks: Networks) -> int:
     return max(networks.config.model.window, networks.config.policy.window, 2)
 
 
-def enter(networks: Networks, model: Tree, start: Tree) -> tuple[World, Film]:
+def enter(networks: Networks, model: Tree, start: Windows) -> tuple[World, Film]:
     """The world at the last row of `start`, which is `Windows` of `context_length` rows and a lead-in.
 
     Also gives the FiLM of the rows before it.
@@ -93,7 +94,9 @@ def follow(
     return world, _swap(dream)
 
 
-def imagine(networks: Networks, model: Tree, policy: Tree, start: Tree, legal: Array, noise: Array) -> Dream:
+def imagine(
+    networks: Networks, model: Tree, policy: Tree, start: Windows, legal: Array, noise: Array
+) -> Dream:
     """The policy plays on from the last row of `start`.
 
     `legal` is [B, A]. `noise` [B, H, 1 + K] is uniform in [0, 1): a number for each action and token.

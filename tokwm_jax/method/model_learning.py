@@ -15,14 +15,12 @@ from tokwm_jax.core import devices, optim, replay, reward_scale
 from tokwm_jax.core.replay import Replay, Rows
 from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.settings import chosen, stated
-from tokwm_jax.core.types import Key, Metrics, Tree
-from tokwm_jax.method import losses
+from tokwm_jax.core.types import Key, Metrics, Tree, Values
+from tokwm_jax.method import adapters, losses
+from tokwm_jax.method.adapters import Adapter
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets import lora
 from tokwm_jax.nets.world_model import Prediction
 from tokwm_jax.runtime import hosts
-
-ADAPTED = ("trunk", "token_head")  # frozen online, and reached through LoRA
 
 # Of a batch's windows, the share that is drawn to hold a reward, and the share for a termination. Clipping
 # and Adam's short memory both shrink a gradient that is rare and large, so the heads would learn that such
@@ -66,31 +64,19 @@ class Windows(NamedTuple):
     """A batch of real experience."""
 
     rows: Rows  # [B, T]
-    game: np.ndarray  # int32 [B]
-    known: np.ndarray  # bool [B]: whether the networks are told the game
+    game: Values  # int32 [B]
+    known: Values  # bool [B]: whether the networks are told the game
 
 
 class ModelBatch(NamedTuple):
     windows: Windows  # the lead-in, the context, then `window + 1` rows
-    weight: np.ndarray  # float32 [B]
+    weight: Values  # float32 [B]
 
 
 class ModelState(NamedTuple):
     plastic: Tree
     optimiser: Tree
     scale: RewardScale
-
-
-def split(model: Tree, mode: str, rank: int, key: Key) -> tuple[Tree, Tree]:
-    """Table 3, as frozen and plastic trees. A name that is in both has its adapters in the plastic one."""
-    frozen = {} if mode == "full" else {name: model[name] for name in ADAPTED}
-    plastic = {name: part for name, part in model.items() if name not in frozen}
-    return frozen, plastic | (lora.init(frozen, rank, key) if mode == "lora" else {})
-
-
-def assemble(frozen: Tree, plastic: Tree, lora_alpha: float) -> Tree:
-    """The model that `split` took apart, with its adapters merged in."""
-    return plastic | lora.merge(frozen, plastic, lora_alpha)
 
 
 def gather_windows(
@@ -103,9 +89,13 @@ def gather_windows(
 
 class ModelLearner:
     def __init__(
-        self, networks: Networks, config: ModelLearningConfig, targets: TargetsConfig, lora_alpha: float = 0.0
+        self,
+        networks: Networks,
+        config: ModelLearningConfig,
+        targets: TargetsConfig,
+        adapter: Adapter = adapters.FULL,
     ) -> None:
-        self.networks, self.config, self.targets, self.lora_alpha = networks, config, targets, lora_alpha
+        self.networks, self.config, self.targets, self.adapter = networks, config, targets, adapter
         self.optimiser = optim.GroupedAdamW(
             {
                 "trunk": (config.trunk_rate, config.weight_decay),
@@ -131,7 +121,7 @@ class ModelLearner:
         return ModelBatch(gather_windows(self.networks, store, ends, (window > 1) + window + 1, rng), weight)
 
     def predict(
-        self, model: Tree, scale: RewardScale, batch: Tree, dropout_keys: Array | None = None
+        self, model: Tree, scale: RewardScale, batch: Windows, dropout_keys: Array | None = None
     ) -> tuple[Prediction, Rows]:
         """Predictions for each window, and the rows that they predict, with rewards scaled.
 
@@ -147,7 +137,7 @@ class ModelLearner:
         divisor = reward_scale.divisors(scale, self.targets.scale_floor)[batch.game, None]
         return prediction, outcome._replace(reward=outcome.reward / divisor)
 
-    def terms(self, prediction: Prediction, outcome: Tree) -> Metrics:
+    def terms(self, prediction: Prediction, outcome: Rows) -> Metrics:
         """The parts of Eq. 9, and what the log sets beside them, for the H scored transitions: [B, H]."""
         window, targets = self.networks.config.model.window, self.targets
         prediction, outcome = jax.tree.map(lambda x: x[:, -window:], (prediction, outcome))
@@ -177,15 +167,17 @@ class ModelLearner:
         windows, rows = batch.windows, batch.windows.rows
         # The padding that `replay.windows` repeats is `first`, and so are rows that no action earned.
         earned = jnp.where(rows.first, 0, rows.reward)
-        scale = reward_scale.update(state.scale, earned, jnp.asarray(windows.game), self.targets.scale_decay)
+        scale = reward_scale.update(state.scale, earned, windows.game, self.targets.scale_decay)
         weights = jnp.where(rows.first[:, -self.networks.config.model.window :], 0, batch.weight[:, None])
         given = windows, devices.row_keys(key, len(weights))
 
         def loss(plastic: Tree) -> tuple[Array, tuple[Metrics, None]]:
-            model = assemble(frozen, plastic, self.lora_alpha)
-            terms = optim.in_pieces(
-                lambda part: self.terms(*self.predict(model, scale, *part)), given, self.config.piece
-            )
+            def forward(part: tuple[Windows, Array]) -> Metrics:
+                own, keys = part
+                model = adapters.assemble(self.adapter, frozen, plastic, own.game, own.known)
+                return self.terms(*self.predict(model, scale, own, keys))
+
+            terms = optim.in_pieces(forward, given, self.config.piece)
             value, metrics = self.loss(terms, weights)
             return value, (metrics, None)
 

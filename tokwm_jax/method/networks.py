@@ -11,14 +11,15 @@ from jax import Array
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import chosen, require_multiple
-from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Key, Tree
-from tokwm_jax.nets import attention, sprites
+from tokwm_jax.core.types import NUM_ACTIONS, Key, Tree
+from tokwm_jax.nets import attention
 from tokwm_jax.nets.attention import Shape
 from tokwm_jax.nets.conditioner import Conditioner, ConditionerConfig, Film
 from tokwm_jax.nets.policy import Decision, Policy, PolicyConfig
-from tokwm_jax.nets.tokenizer import TOKENS, Tokenizer, TokenizerConfig
 from tokwm_jax.nets.transformer import Cache
 from tokwm_jax.nets.world_model import ModelConfig, Prediction, WorldModel
+from tokwm_jax.tokenizers import kinds
+from tokwm_jax.tokenizers.config import TokenizerConfig
 
 CACHED_FRAMES = 16  # a CPU tokenizes more than these up to four times slower, as they leave its cache
 
@@ -44,18 +45,15 @@ class NetworksConfig:
         # Rotary positions turn pairs of channels, so a head's size must be even.
         require_multiple("model.width", self.model.width, "twice model.heads", 2 * self.model.heads)
         require_multiple("model.width", self.model.width, "twice policy.heads", 2 * self.policy.heads)
-        if self.tokenizer.kind == "sprites" and self.tokenizer.codes != sprites.CODES:
-            raise InputError(
-                f"tokenizer.kind=sprites needs tokenizer.codes={sprites.CODES}, one for each cell"
-            )
-        if self.policy.surroundings and (self.tokenizer.kind, self.policy.pooling) != ("sprites", "dense"):
-            raise InputError("policy.surroundings needs tokenizer.kind=sprites and policy.pooling=dense")
+        if self.tokenizer.kind in kinds.KINDS:  # a user's might start JAX, so it is tried later
+            kinds.make(self)
 
     def attention_shapes(self) -> tuple[Shape, ...]:
         """Each way in which the networks attend: over a sequence, within a frame, and against a cache."""
-        model, policy, slots = self.model, self.policy, TOKENS + 1
+        model, policy, tokens = self.model, self.policy, kinds.make(self).tokens
+        slots = tokens + 1
         lengths = [(model.heads, (model.window + 1) * slots, 0), (model.heads, slots, model.window * slots)]
-        lengths += [(policy.heads, TOKENS, 0)] * bool(policy.frame_layers)
+        lengths += [(policy.heads, tokens, 0)] * bool(policy.frame_layers)
         lengths += [(policy.heads, policy.window + 1, 0), (policy.heads, 1, policy.window)] * bool(
             policy.temporal_layers
         )
@@ -87,14 +85,13 @@ class Networks:
 
     def __init__(self, config: NetworksConfig, games: int) -> None:
         dtype: Any = devices.compute_dtype(config.precision)
-        codes, flash = config.tokenizer.codes, config.attention_kernel() == "cudnn"
-        self.config, self.games, self.sprites = config, games, config.tokenizer.kind == "sprites"
-        self.tokenizer = Tokenizer(config.tokenizer, dtype)
-        self.conditioner = Conditioner(config.conditioner, games, codes, config.model.width)
+        self.config, self.games, self.tokenizer = config, games, kinds.make(config)
+        tokenizer, flash = self.tokenizer, config.attention_kernel() == "cudnn"
+        self.conditioner = Conditioner(config.conditioner, games, tokenizer.codes, config.model.width)
         self.world_model = WorldModel(
-            config.model, codes, config.conditioner.film_actions, dtype, flash, self.sprites
+            config.model, tokenizer.embedding, tokenizer.head, config.conditioner.film_actions, dtype, flash
         )
-        self.policy = Policy(config.policy, codes, dtype, flash, self.sprites)
+        self.policy = Policy(config.policy, tokenizer.embedding, tokenizer.relations, dtype, flash)
         self.lead_in = config.conditioner.history - 1  # frames before a window that only `film` reads
 
     def tokenize(self, tokenizer: Tree, frames: Array) -> Array:
@@ -106,19 +103,11 @@ class Networks:
         return tokens.reshape(len(padded), -1)[: len(frames)]
 
     def _tokenize(self, tokenizer: Tree, frames: Array) -> Array:
-        if self.sprites:
-            return sprites.tokenize(sprites.Scenes(**tokenizer), frames)
-        # With fewer bits, the nearest code would depend on the device.
-        exact = self.tokenizer.clone(dtype=jnp.float32)
-        with jax.default_matmul_precision("highest"):
-            tokens: Any = exact.apply({"params": tokenizer}, frames, method="tokenize")
-        return tokens
+        with jax.default_matmul_precision("highest"):  # a GPU would keep 10 bits, and give other tokens
+            return self.tokenizer.encode(tokenizer, frames).astype(jnp.int32)
 
     def decode(self, tokenizer: Tree, tokens: Array) -> Array:
-        if self.sprites:
-            return sprites.decode(sprites.Scenes(**tokenizer), tokens)
-        frames: Any = self.tokenizer.apply({"params": tokenizer}, tokens, method="decode")
-        return frames
+        return self.tokenizer.decode(tokenizer, tokens)
 
     def film(self, model: Tree, tokens: Array, first: Array, game: Array, known: Array) -> Film:
         """For all but the first `lead_in` of the frames."""
@@ -154,13 +143,14 @@ class Networks:
         return self.decide(policy, tokens[:, self.lead_in :], first[:, self.lead_in :], film, legal)[0]
 
     def init_tokenizer(self, key: Key) -> Tree:
-        if self.sprites:
-            return sprites.blank(self.games)._asdict()
-        return self.tokenizer.init(key, jnp.zeros((1, *FRAME_SHAPE), jnp.uint8))["params"]
+        return self.tokenizer.init(key, self.games)
 
     def init_model(self, key: Key) -> Tree:
         conditioner_key, model_key = jax.random.split(key)
-        history, first = jnp.zeros((1, self.lead_in + 1, TOKENS), int), jnp.ones((1, self.lead_in + 1), bool)
+        history, first = (
+            jnp.zeros((1, self.lead_in + 1, self.tokenizer.tokens), int),
+            jnp.ones((1, self.lead_in + 1), bool),
+        )
         conditioner = self.conditioner.init(conditioner_key, history, first, jnp.zeros(1, int), first[:, 0])
         tokens, first, film, _ = self._blank_inputs(1)
         model = self.world_model.init(model_key, tokens, jnp.zeros((1, 1), int), first, film)
@@ -186,4 +176,9 @@ class Networks:
         """The policy's arguments for one step, where only their shapes matter."""
         ones = jnp.ones((batch, 1, self.config.model.width))
         legal = jnp.ones((batch, NUM_ACTIONS), bool)
-        return jnp.zeros((batch, 1, TOKENS), int), jnp.ones((batch, 1), bool), Film(ones, ones), legal
+        return (
+            jnp.zeros((batch, 1, self.tokenizer.tokens), int),
+            jnp.ones((batch, 1), bool),
+            Film(ones, ones),
+            legal,
+        )

@@ -1,7 +1,7 @@
 """What pretraining hands to stage 2."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from tokwm_jax.core.types import Tree
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.runtime import checkpoint
+from tokwm_jax.tokenizers import kinds
 
 FOLDER = "pretrained"  # inside a pretraining folder
 
@@ -35,9 +36,15 @@ class Pretrained(NamedTuple):
     steps: int  # of random play, over all games
 
 
+def reads_extra(config: MethodConfig) -> bool:
+    """Whether pretraining may depend on the user's own settings. Only their tokenizer can make it."""
+    return config.tokenizer.kind not in kinds.KINDS
+
+
 def _binding(config: MethodConfig) -> dict[str, Any]:
     flat = settings.flatten(dataclasses.asdict(config))
-    return {key: value for key, value in flat.items() if key.startswith(_BINDING) and key not in _FREE}
+    groups = _BINDING + ("extra.",) * reads_extra(config)
+    return {key: value for key, value in flat.items() if key.startswith(groups) and key not in _FREE}
 
 
 def shapes(config: MethodConfig, games: int) -> Weights:
@@ -50,11 +57,17 @@ def shapes(config: MethodConfig, games: int) -> Weights:
     )
 
 
-def as_stored(weights: Weights, names: Iterable[str]) -> Weights:
-    """The shapes of what a checkpoint with these arrays holds: sprite tokens of 0.1.0 lack their margin."""
-    if any(name.endswith("tokenizer/margin") for name in names):
-        return weights
-    return weights._replace(tokenizer={name: x for name, x in weights.tokenizer.items() if name != "margin"})
+def zeros(shapes: Weights) -> Weights:
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+
+
+def as_stored(config: MethodConfig, weights: Weights, names: Collection[str]) -> Weights:
+    """The shapes of what a checkpoint with arrays of these names holds, if an earlier release wrote it."""
+    newer = kinds.make(config).newer_weights
+    absent = [leaf for leaf in newer if not any(name.endswith(f"tokenizer/{leaf}") for name in names)]
+    return weights._replace(
+        tokenizer={name: x for name, x in weights.tokenizer.items() if name not in absent}
+    )
 
 
 def save(folder: Path, pretrained: Pretrained, config: MethodConfig) -> None:
@@ -72,7 +85,7 @@ def load(folder: Path, config: MethodConfig) -> Pretrained:
     arrays, facts = checkpoint.read(path)
     if different := settings.differences(facts["settings"], _binding(config), MethodConfig()):
         raise InputError(f"the pretrained model in {folder} does not fit: {'; '.join(different.values())}")
-    weights = checkpoint.fill(as_stored(shapes(config, len(facts["games"])), arrays), arrays)
+    weights = checkpoint.fill(as_stored(config, shapes(config, len(facts["games"])), arrays), arrays)
     return Pretrained(weights, tuple(facts["games"]), facts["steps"])
 
 

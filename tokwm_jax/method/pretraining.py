@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,17 +12,15 @@ import numpy as np
 from tokwm_jax.core import devices, replay, reward_scale, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Metrics, Tree
-from tokwm_jax.method import sprite_learning
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.tokenizer_learning import TokenizerLearner
-from tokwm_jax.nets.tokenizer import TOKENS
-from tokwm_jax.runtime import checkpoint, hosts, interrupt, replicas
+from tokwm_jax.runtime import checkpoint, hosts, imports, interrupt, replicas
 from tokwm_jax.runtime.clock import Clock
 from tokwm_jax.runtime.dataset import Dataset
 from tokwm_jax.runtime.logs import MetricsLog
 from tokwm_jax.runtime.progress import Progress
+from tokwm_jax.tokenizers.protocol import Update
 
 LOG_ROWS = 100  # in each stage's log
 CHUNK = 32  # frames to a call, where no gradient is needed
@@ -43,12 +41,17 @@ def chunks(indices: np.ndarray) -> list[tuple[np.ndarray, int]]:
 
 def tokenized(networks: Networks, tokenizer: Tree, parts: Sequence[Part]) -> replay.Replay:
     """The episodes as a replay with one stream for each game."""
-    store = replay.empty(len(parts), 1, max(len(part.indices) for part in parts), TOKENS)
+    store = replay.empty(len(parts), 1, max(len(part.indices) for part in parts), networks.tokenizer.tokens)
     tokenize = jax.jit(networks.tokenize)
     for game, (data, indices) in enumerate(parts):
         for piece, count in chunks(indices):
             interrupt.check()
             tokens = np.asarray(tokenize(tokenizer, data.frames(piece)))
+            if not 0 <= tokens.min() <= tokens.max() < networks.tokenizer.codes:
+                raise InputError(
+                    f"tokenizer.kind={networks.config.tokenizer.kind} has {networks.tokenizer.codes} codes, "
+                    f"but gave tokens from {tokens.min()} to {tokens.max()}"
+                )
             columns = (tokens, *(data.rows[piece][field] for field in replay.Rows._fields[1:]))
             replay.add(store, game, replay.Rows(*(column[None, :count] for column in columns)))
     return store
@@ -77,35 +80,18 @@ class Pretrainer:
 
     def train_tokenizer(self) -> Tree:
         """Stage 1a."""
-        if self.networks.sprites:
-            return self._fit_sprites()
-        config = self.config.pretrain.tokenizer
-        learner = TokenizerLearner(self.networks, config)
-        step = devices.parallel(learner.step)
-
-        def update(state: Tree, done: int, rng: np.random.Generator) -> tuple[Tree, Metrics]:
-            own = hosts.own_generator(rng)
-            counts = np.bincount(replay.balanced(range(len(self.training)), hosts.share(config.batch), own))
-            drawn = [
-                (data, own.choice(rows, count))
-                for (data, rows), count in zip(self.training, counts, strict=False)
-            ]
-            frames = earlier = np.concatenate([data.frames(rows) for data, rows in drawn])
-            if config.motion_weight != 1:
-                earlier = np.concatenate([data.frames(data.earlier(rows)) for data, rows in drawn])
-            return step((frames, earlier), state, streams.draw_key(rng))
-
-        frames = hosts.gather(sum(len(part.indices) for part in self.training)).sum()
-        updates = math.ceil(config.epochs * frames / config.batch)
-        state = jax.jit(learner.init)(streams.key(self.seed, "tokenizer"))
-        return self._fit("tokenizer", state, update, updates).params
-
-    def _fit_sprites(self) -> Tree:
-        """Too quick to need checkpoints. Every host fits the same frames: a share from each."""
-        rng, count = streams.generator(self.seed, hosts.own("frames")), hosts.share(sprite_learning.FRAMES)
-        own = [data.frames(rng.choice(rows, count)) for data, rows in self.training]
-        games = [np.concatenate(hosts.gather(frames)).astype(np.uint8) for frames in own]
-        return sprite_learning.fit(games, streams.generator(self.seed, "tokenizer"))._asdict()
+        weights, kind = self.networks.tokenizer.fit(_RandomPlay(self)), self.config.tokenizer.kind
+        with imports.blamed(f"tokenizer.kind={kind}: matching what `fit` gave to `init`"):
+            shapes = jax.eval_shape(self.networks.init_tokenizer, streams.key(0, "shapes"))
+            weights = checkpoint.fill(shapes, checkpoint.named_arrays(weights))
+        # A model that an earlier release began to train goes on with that release's tokens.
+        older = {name: x for name, x in weights.items() if name not in self.networks.tokenizer.newer_weights}
+        begun = (
+            checkpoint.Checkpoints(self.folder / "checkpoints" / "model").latest()
+            if len(older) < len(weights)
+            else None
+        )
+        return older if begun and begun.facts["tokenizer_sha256"] == checkpoint.digest(older) else weights
 
     def train_model(self, tokenizer: Tree) -> ModelState:
         """Stage 1b. The tokenizer is no part of what is trained."""
@@ -119,15 +105,15 @@ class Pretrainer:
 
         model = jax.jit(self.networks.init_model)(streams.key(self.seed, "model"))
         state = ModelState(model, jax.jit(learner.optimiser.init)(model), reward_scale.initial(len(games)))
-        return self._fit(
+        return self.fit(
             "model", state, update, self.config.pretrain.model.updates, checkpoint.digest(tokenizer)
         )
 
-    def _fit(
+    def fit(
         self,
         stage: str,
         state: Tree,
-        update: Callable[[Tree, int, np.random.Generator], tuple[Tree, Metrics]],
+        update: Update,
         updates: int,
         tokenizer_sha256: str | None = None,
     ) -> Tree:
@@ -168,3 +154,34 @@ class Pretrainer:
                     progress.update(done)
             save()
         return devices.first_copy(state)
+
+
+class _RandomPlay:
+    """What a tokenizer sees of a pretraining: `tokenizers.protocol.RandomPlay`."""
+
+    def __init__(self, trainer: Pretrainer) -> None:
+        self._trainer, self._parts = trainer, trainer.training
+        self.key, self.rng = (
+            streams.key(trainer.seed, "tokenizer"),
+            streams.generator(trainer.seed, "tokenizer"),
+        )
+        self._drawing = streams.generator(trainer.seed, hosts.own("frames"))
+
+    def sample(self, count: int) -> list[np.ndarray]:
+        own = [data.frames(self._drawing.choice(rows, hosts.share(count))) for data, rows in self._parts]
+        return [np.concatenate(hosts.gather(frames)).astype(np.uint8)[:count] for frames in own]
+
+    def size(self) -> int:
+        return int(hosts.gather(sum(len(part.indices) for part in self._parts)).sum())
+
+    def batch(self, count: int, rng: np.random.Generator, earlier: bool) -> tuple[np.ndarray, np.ndarray]:
+        own = hosts.own_generator(rng)
+        counts = np.bincount(replay.balanced(range(len(self._parts)), hosts.share(count), own))
+        drawn = [(data, own.choice(rows, n)) for (data, rows), n in zip(self._parts, counts, strict=False)]
+        frames = np.concatenate([data.frames(rows) for data, rows in drawn])
+        if not earlier:
+            return frames, frames
+        return frames, np.concatenate([data.frames(data.earlier(rows)) for data, rows in drawn])
+
+    def train(self, state: Tree, update: Update, updates: int) -> Tree:
+        return self._trainer.fit("tokenizer", state, update, updates)

@@ -3,8 +3,7 @@
 A small model dreams of rewards that the game never pays. This loss ties the policy to those that it does.
 """
 
-import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,29 +11,20 @@ import numpy as np
 from jax import Array
 
 from tokwm_jax.core import replay, rl
-from tokwm_jax.core.settings import chosen
-from tokwm_jax.core.types import Metrics, Tree
+from tokwm_jax.core.types import Metrics, Tree, Values
 from tokwm_jax.method import losses
 from tokwm_jax.method.model_learning import Windows, gather_windows
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.policy_config import PolicyLearningConfig, RealConfig
 from tokwm_jax.nets.policy import Decision
 from tokwm_jax.runtime import hosts
-
-if TYPE_CHECKING:
-    from tokwm_jax.method.policy_learning import PolicyLearningConfig
 
 REWARD_CLIP = 5.0  # in scaled rewards: no Huber loss stands between a rare bonus and the critic here
 
 
-@dataclasses.dataclass(frozen=True)
-class RealConfig:
-    batch: int = chosen(0, "windows of real play that join each policy update; 0 is none", at_least=0)
-    length: int = chosen(16, "transitions in each", at_least=1)
-
-
 class RealBatch(NamedTuple):
     windows: Windows  # the policy's context, then `length + 1` rows
-    log_prob: np.ndarray  # [B, length]
+    log_prob: Values  # [B, length]
 
 
 def sample(
@@ -44,17 +34,15 @@ def sample(
     games: np.ndarray,
     rng: np.random.Generator,
     batches: int = 1,
-) -> RealBatch | None:
-    if not config.batch:
-        return None
+) -> RealBatch:
     ends = replay.uniform_places(store, replay.balanced(games, hosts.share(config.batch), rng, batches), rng)
     windows = gather_windows(networks, store, ends, networks.config.policy.window + config.length, rng)
     return RealBatch(windows, replay.log_probs(store, ends, config.length + 1)[:, :-1])
 
 
 def review(
-    networks: Networks, model: Tree, policy: Tree, played: Tree, legal: Array
-) -> tuple[Decision, Tree]:
+    networks: Networks, model: Tree, policy: Tree, played: RealBatch, legal: Array
+) -> tuple[Decision, replay.Rows]:
     """The policy's present view of the last `length + 1` rows, and those rows."""
     rows, game, known = played.windows
     decision = networks.decide_over(model, policy, rows.tokens, rows.first, game, known, legal)
@@ -62,9 +50,9 @@ def review(
 
 
 def loss(
-    config: "PolicyLearningConfig",
+    config: PolicyLearningConfig,
     decision: Decision,
-    rows: Tree,
+    rows: replay.Rows,
     log_prob: Array,
     divisors: Array,
     legal: Array,

@@ -9,11 +9,9 @@ from jax import Array
 
 from tokwm_jax.core import devices, reward_scale, rl
 from tokwm_jax.core.types import Task, Tree
-from tokwm_jax.method import imagination
+from tokwm_jax.method import adapters, imagination
 from tokwm_jax.method.agent import Params, WorldModelAgent
 from tokwm_jax.method.imagination import History, World
-from tokwm_jax.method.model_learning import assemble
-from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.nets.transformer import Cache
 
 
@@ -41,7 +39,8 @@ class Forecast(NamedTuple):
 class Simulator:
     def __init__(self, agent: WorldModelAgent, params: Params) -> None:
         self._agent, self._params, config = agent, params, agent.config
-        self._model = assemble(params.frozen, params.plastic, config.adapt.alpha)
+        self._models: dict[tuple[int, bool], Tree] = {}  # by game, and whether it is known
+        self.tokenizer = agent.networks.tokenizer
         self._points = np.asarray(reward_scale.divisors(params.scale, config.targets.scale_floor))
         self._tokenize, self._decode = jax.jit(agent.networks.tokenize), jax.jit(agent.networks.decode)
         self._cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), agent.networks.model_cache_shapes(1))
@@ -72,11 +71,21 @@ class Simulator:
 
     def step(self, moment: Moment, action: int | None, rng: np.random.Generator) -> tuple[Moment, Forecast]:
         """Dreams the outcome of `action`, or of the policy's own choice."""
-        given, noise = np.int32(-1 if action is None else action), rng.random((1, 1 + TOKENS), np.float32)
-        after, figures = self._advance(self._model, self._params.policy, moment, given, noise)
+        given, noise = (
+            np.int32(-1 if action is None else action),
+            rng.random((1, 1 + len(moment.tokens)), np.float32),
+        )
+        after, figures = self._advance(self._model(moment.world), self._params.policy, moment, given, noise)
         taken, reward, termination, value = np.asarray(figures).tolist()
         points = float(self._points[np.asarray(moment.world.game)[0]])
         return after, Forecast(int(taken), points * reward, termination, points * value)
+
+    def _model(self, world: World) -> Tree:
+        task = int(world.game[0]), bool(world.known[0])
+        if task not in self._models:
+            parts = self._params.frozen, self._params.plastic
+            self._models[task] = adapters.assemble(self._agent.adapter, *parts, world.game, world.known)
+        return self._models[task]
 
     def _step(self, model: Tree, policy: Tree, moment: Moment, given: Array, noise: Array) -> Tree:
         networks, targets, (world, memory, legal) = self._agent.networks, self._agent.config.targets, moment

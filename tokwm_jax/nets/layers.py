@@ -22,7 +22,19 @@ def _product_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Arra
 
 _product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_gradient)
 
-Dense = functools.partial(nn.Dense, dot_general=lambda x, kernel, *_, **__: _product(x, kernel))
+
+class Dense(nn.Dense):
+    """With a low-rank term for each row of the batch, if an adapter has put one beside its kernel."""
+
+    dot_general: Any = lambda x, kernel, *_, **__: _product(x, kernel)
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = super().__call__(x)
+        if not self.has_variable("params", "down"):
+            return y
+        down, up = (self.variables["params"][name].astype(y.dtype) for name in ("down", "up"))
+        return y + jnp.einsum("b...r,bro->b...o", jnp.einsum("b...i,bir->b...r", x.astype(y.dtype), down), up)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))

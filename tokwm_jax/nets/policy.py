@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -15,7 +16,6 @@ from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.layers import Dense, clamp, embedding_init
-from tokwm_jax.nets.sprites import surroundings, token_embedding
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 TEMPERATURE_RANGE = (0.5, 4.0)
@@ -29,7 +29,7 @@ class PolicyConfig:
     heads: int = stated(8, "attention heads", at_least=1)
     hidden: int = stated(2048, "feed-forward size", at_least=1)
     pooling: str = stated(
-        "attention", "a learned query, or a dense layer over all 16 tokens", choices=("attention", "dense")
+        "attention", "a learned query, or a dense layer over all tokens", choices=("attention", "dense")
     )
     surroundings: bool = chosen(False, "dense pooling also reads where the sprites lie from each other")
     window: int = chosen(8, "frames in the causal stack's reach", at_least=1)
@@ -51,15 +51,15 @@ def temperature(log_temperature: Array) -> Array:
 
 class Trunk(nn.Module):
     config: PolicyConfig
-    codes: int
+    embedding: Callable[[int, str], nn.Module]
+    relations: Callable[[Array], Array] | None
     dtype: Any
     flash: bool
-    cells: bool
 
     @nn.compact
     def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
         config, width = self.config, film.scale.shape[-1]
-        x = film(token_embedding(self.codes, width, self.cells)(tokens))
+        x = film(self.embedding(width, "tokens")(tokens))
         x += self.param("slots", embedding_init(width), x.shape[2:])
 
         x = rearrange(x, "b t k d -> (b t) 1 k d")
@@ -72,8 +72,8 @@ class Trunk(nn.Module):
             query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
             x = nn.MultiHeadAttention(config.heads, dtype=self.dtype, name="pool")(query, x)
         else:
-            if config.surroundings:
-                x = jnp.concatenate([x, surroundings(rearrange(tokens, "b t k -> (b t) k"))], -1)
+            if config.surroundings and self.relations:
+                x = jnp.concatenate([x, self.relations(rearrange(tokens, "b t k -> (b t) k"))], -1)
             x = Dense(config.hidden, dtype=self.dtype, name="read")(rearrange(x, "n k d -> n 1 (k d)"))
             # Most of the input is constant background, which would soon push the units out of range.
             x = nn.gelu(nn.LayerNorm(dtype=self.dtype, name="read_norm")(x))
@@ -98,17 +98,17 @@ class Heads(nn.Module):
 
 class Policy(nn.Module):
     config: PolicyConfig
-    codes: int
+    embedding: Callable[[int, str], nn.Module]  # both are the tokenizer's
+    relations: Callable[[Array], Array] | None = None
     dtype: Any = jnp.float32
     flash: bool = False
-    cells: bool = False  # whether tokens are places on the sprites' grid
 
     @nn.compact
     def __call__(
         self, tokens: Array, first: Array, film: Film, legal: Array, cache: Cache | None = None
     ) -> tuple[Decision, Cache]:
         """Tokens are [B, T, K] and `legal` is [B, A]."""
-        x, cache = Trunk(self.config, self.codes, self.dtype, self.flash, self.cells, name="trunk")(
+        x, cache = Trunk(self.config, self.embedding, self.relations, self.dtype, self.flash, name="trunk")(
             tokens, first, film, cache
         )
         return Heads(name="heads")(x, legal), cache

@@ -1,17 +1,16 @@
-"""The world model. A time step is 16 tokens and the action; one pass predicts the whole next frame."""
+"""The world model. A time step is a frame's tokens and the action; one pass predicts the whole next frame."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
-from tokwm_jax.nets import sprites
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.layers import Dense, Mlp, embed, embedding_init
 from tokwm_jax.nets.transformer import Cache, Transformer
@@ -39,11 +38,10 @@ class Prediction(NamedTuple):
 
 class Trunk(nn.Module):
     config: ModelConfig
-    codes: int
+    embedding: Callable[[int, str], nn.Module]
     film_actions: bool
     dtype: Any
     flash: bool
-    cells: bool
 
     @nn.compact
     def __call__(
@@ -56,7 +54,7 @@ class Trunk(nn.Module):
         dropout_keys: Array | None,
     ) -> tuple[Array, Cache]:
         config = self.config
-        frame = film(sprites.token_embedding(self.codes, config.width, self.cells)(tokens))
+        frame = film(self.embedding(config.width, "tokens")(tokens))
         action = embed(NUM_ACTIONS, config.width, "actions")(actions[..., None])
         if self.film_actions:
             action = film(action)
@@ -81,11 +79,11 @@ class WorldModel(nn.Module):
     """The top-level names of its parameters are the rows of Tables 2 and 3."""
 
     config: ModelConfig
-    codes: int
+    embedding: Callable[[int, str], nn.Module]  # both are the tokenizer's
+    head: Callable[[bool, Any, str], nn.Module]
     film_actions: bool = True
     dtype: Any = jnp.float32
     flash: bool = False
-    cells: bool = False  # whether tokens are places on the sprites' grid
 
     @nn.compact
     def __call__(
@@ -97,14 +95,11 @@ class WorldModel(nn.Module):
         cache: Cache | None = None,
         dropout_keys: Array | None = None,
     ) -> tuple[Prediction, Cache]:
-        trunk = Trunk(
-            self.config, self.codes, self.film_actions, self.dtype, self.flash, self.cells, name="trunk"
-        )
+        trunk = Trunk(self.config, self.embedding, self.film_actions, self.dtype, self.flash, name="trunk")
         x, cache = trunk(tokens, actions, first, film, cache, dropout_keys)
         frame, action = x[:, :, :-1], x[:, :, -1]
 
-        head = CellHead if self.cells else TokenHead
-        logits = head(self.codes, self.config.copy_logit, self.dtype, name="token_head")(frame, tokens)
+        logits = self.head(self.config.copy_logit, self.dtype, "token_head")(frame, tokens)
         reward = Mlp(1, dtype=self.dtype, name="reward_head")(action)
         # Episodes rarely end, so the done head starts near a hazard of 0.001.
         done = Mlp(1, start=-3.0, dtype=self.dtype, name="done_head")(action)
@@ -122,31 +117,4 @@ class TokenHead(nn.Module):
         if self.copy_logit:
             stay = Dense(1, dtype=self.dtype, bias_init=nn.initializers.constant(4.0), name="stay")(x)
             logits += stay * jax.nn.one_hot(tokens, self.codes)
-        return logits
-
-
-class CellHead(TokenHead):
-    """For sprite tokens. A cell's logit is its row's plus its column's, and each of those is one for the
-    place plus one for the step to it. So a move that is learned in one place is known everywhere."""
-
-    @nn.compact
-    def __call__(self, x: Array, tokens: Array) -> Array:
-        def dense(size: int, name: str) -> Array:
-            return Dense(size, dtype=self.dtype, name=name)(x).astype(jnp.float32)
-
-        def line(name: str, now: Array) -> Array:
-            step, logits = jnp.arange(sprites.SIDE) - now[..., None], dense(sprites.SIDE + 5, name)
-            near = sum(logits[..., index, None] * (step == index - 2) for index in range(5))
-            return logits[..., 5:] + jnp.where(tokens[..., None] == sprites.ABSENT, 0, 3 * near)
-
-        rows, columns = map(line, ("rows", "columns"), jnp.divmod(tokens.astype(jnp.int32), sprites.SIDE))
-        # As products, which are faster than a broadcast over so short an axis.
-        codes = np.arange(self.codes)
-        in_row, in_column = (
-            np.eye(sprites.SIDE + 1, dtype=np.float32)[:, at] for at in divmod(codes, sprites.SIDE)
-        )
-        table = np.vstack([in_row, in_column[:-1] * (codes < sprites.ABSENT)])
-        logits = jnp.concatenate([rows, dense(1, "absent"), columns], -1) @ table
-        if self.copy_logit:
-            logits += (4 + dense(1, "stay")) * jax.nn.one_hot(tokens, self.codes)
         return logits

@@ -48,7 +48,7 @@ class EvaluationConfig:
 class ProtocolConfig:
     seed: int = chosen(0, "the source of every random stream", at_least=0)
     games: tuple[str, ...] = stated(CORA_GAMES, "the sequence of games")
-    agent: str = chosen("tokwm", "who plays: `tokwm`, `random`, a baseline or `module:factory`")
+    agent: str = chosen("tokwm", "who plays: `tokwm`, `random`, a baseline or `module:factory`", factory=True)
     steps_per_game: int = chosen(100_000, "online steps in each game, in each cycle", at_least=1)
     cycles: int = chosen(1, "times through the sequence", at_least=1)
     platform: str = chosen("auto", "refuse to run on anything else", choices=("auto", "cpu", "gpu", "tpu"))
@@ -63,8 +63,13 @@ class ProtocolConfig:
         return tuple(dict.fromkeys(self.games))
 
     @property
+    def visits(self) -> int:
+        """Times that a game begins."""
+        return len(self.games) * self.cycles
+
+    @property
     def total_steps(self) -> int:
-        return self.steps_per_game * len(self.games) * self.cycles
+        return self.steps_per_game * self.visits
 
     @property
     def most_steps_in_a_game(self) -> int:

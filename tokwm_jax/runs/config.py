@@ -1,7 +1,9 @@
 """From a preset or a Python file, and overrides as people type them, to one checked configuration."""
 
+import contextlib
 import dataclasses
 import decimal
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -10,12 +12,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tokwm_jax.baselines.config import BaselinesConfig
 from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError, unknown
+from tokwm_jax.core.types import FRAME_SHAPE
 from tokwm_jax.envs import games
-from tokwm_jax.method.config import MethodConfig
-from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runtime import files, imports
@@ -33,12 +33,19 @@ _TRUTH = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(BaselinesConfig, MethodConfig, ProtocolConfig):
+class Config(agents.Settings):
+    extra: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)  # a user's own settings
+
     @property
     def pretraining_games(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.pretrain.games)) or self.distinct_games
 
+    @property
+    def frame(self) -> tuple[int, int, int]:
+        return games.frame_shape(self.games + self.pretrain.games)
 
+
+EXTRA = "extra."
 FIELDS = {key: field for key, _, field in settings.walk(Config())}
 
 
@@ -55,11 +62,20 @@ def resolve(source: str, overrides: Mapping[str, Any] | None = None) -> Config:
 
     `overrides` maps dotted keys to values or their text.
     """
-    changes = {**_read(source), **(overrides or {})}
-    config: Config = settings.replace(Config(), {key: _convert(key, value) for key, value in changes.items()})
+    typed = {key: _parsed(x) if key.startswith(EXTRA) else x for key, x in (overrides or {}).items()}
+    changes = _read(source) | typed
+    extra = {
+        key.removeprefix(EXTRA): _own(key, x) for key, x in sorted(changes.items()) if key.startswith(EXTRA)
+    }
+    known = {key: _convert(key, value) for key, value in changes.items() if not key.startswith(EXTRA)}
+    config: Config = settings.replace(Config(extra=extra), known)
     if not config.games:
         raise InputError("games is empty; name at least one")
     config.check_protocol()
+    if config.agent in agents.BASELINES and config.frame != FRAME_SHAPE:
+        raise InputError(
+            f"the baselines' network takes frames of {FRAME_SHAPE}, and these are {config.frame}"
+        )
     config.check_networks()
     collectors = "pretrain.envs" + " x hosts" * (config.hosts > 1), config.pretrain.envs * config.hosts
     settings.require_multiple("pretrain.steps_per_game", config.pretrain.steps_per_game, *collectors)
@@ -76,9 +92,13 @@ def _read(source: str) -> dict[str, Any]:
         return PRESETS[source]
     if source.endswith(".json"):
         stored = settings.flatten(files.read_json(Path(source)))
-        # A pretraining stores no policy, and the default one may not fit its width.
+        # A pretraining stores no policy and no sequence, and the default ones may not fit it.
         if "agent" not in stored and "model.heads" in stored:
-            stored.setdefault("policy.heads", stored["model.heads"])
+            stored |= dict.fromkeys(("env.count", "steps_per_game"), stored.get("hosts", 1))
+            stored |= {
+                "policy.heads": stored["model.heads"],
+                "games": stored.get("pretrain.games") or Config.games,
+            }
         return stored
     if not source.endswith(".py"):
         if Path(source).suffix or Path(source).exists():
@@ -99,7 +119,7 @@ def _read(source: str) -> dict[str, Any]:
 def _convert(key: str, value: Any) -> Any:
     """`value`, or the text of one, as the type of its setting and within its range."""
     if key not in FIELDS:
-        if inside := [name for name in FIELDS if name.startswith(key + ".")]:
+        if inside := [name for name in (*FIELDS, EXTRA + "NAME") if name.startswith(key + ".")]:
             raise InputError(f"{key} is a group of settings; set one of them, such as {inside[0]}")
         raise unknown("setting", key, FIELDS)
     kind, text = FIELDS[key].type, str(value).strip()
@@ -110,12 +130,53 @@ def _convert(key: str, value: Any) -> Any:
     elif kind is int or kind is float:
         value = _number(key, text, whole=kind is int)
     elif kind is str:
-        value = agents.canonical_name(text) if key == "agent" else text.lower()
+        value = _name(key, text)
     else:
         names = (re.sub(r"^[\s'\"]+|[\s'\"]+$", "", name) for name in text.strip("[]()").split(","))
         value = tuple(games.canonical_name(name) for name in names if name)
     FIELDS[key].metadata["rule"].check(key, value)
     return value
+
+
+def _name(key: str, text: str) -> str:
+    """`module:factory` keeps its letter case. Nothing is imported yet."""
+    if ":" in text and FIELDS[key].metadata["rule"].factory:
+        if not all(part.isidentifier() for side in text.split(":", 1) for part in side.split(".")):
+            raise InputError(f"{key}: a part of your own is named module:factory, got {text!r}")
+        return text
+    if key != "agent":
+        return text.lower()
+    if (name := text.lower().replace("-", "_")) not in agents.NAMES:
+        raise unknown("agent", text, agents.NAMES)
+    return name
+
+
+def _parsed(value: Any) -> Any:
+    """A user's own setting as it was typed: a truth value, a finite number, a JSON list, or else the text."""
+    if not isinstance(value, str):
+        return value
+    if value.strip().lower() in ("true", "false"):
+        return value.strip().lower() == "true"
+    if value.startswith("[") or value == "null":
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    for kind in int, float:
+        with contextlib.suppress(ValueError, OverflowError):
+            if math.isfinite(number := kind(value)):
+                return number
+    return value
+
+
+def _own(key: str, value: Any) -> Any:
+    """As it will come back from `config.json`."""
+    if key == EXTRA:
+        raise InputError("a setting of your own needs a name, as in --config.extra.NAME=VALUE")
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{key} must be text, a finite number, true, false or a list, got {value!r}"
+        ) from error
 
 
 def _number(key: str, text: str, whole: bool) -> int | float:

@@ -15,7 +15,6 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, imagination, pretrained
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import FIELDS, Config
 from tokwm_jax.runs.work import Work
@@ -40,7 +39,9 @@ def _count(tree: Tree) -> int:
 def check_batches(config: Config, pretraining: bool, online: bool) -> None:
     """Each device takes an equal part of a batch, and siblings stay together."""
     keys = ["pretrain.tokenizer.batch", "pretrain.model.batch"] * pretraining
-    keys += ["adapt.batch", "imagine.batch", "imagine.real.batch"] * (online and config.agent == "tokwm")
+    keys += ["adapt.batch", "imagine.batch", "imagine.real.batch"] * (
+        online and agents.has_world_model(config)
+    )
     keys += ["impala.batch"] * (online and config.agent in agents.BASELINES)
     values, count = settings.flatten(dataclasses.asdict(config)), jax.local_device_count() * config.hosts
     for key in keys:
@@ -51,14 +52,17 @@ def check_batches(config: Config, pretraining: bool, online: bool) -> None:
 
 def make(config: Config, pretraining: bool, online: bool) -> Plan:
     """For the stages that the command has to run."""
-    games, method = len(config.distinct_games), config.agent == "tokwm" or pretraining
+    games, method = len(config.distinct_games), agents.has_world_model(config) or pretraining
     check_batches(config, pretraining, online)
     plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
     if online:
         plan.steps["online"] = config.total_steps
         players = 2 * (games * config.evaluation.episodes + config.evaluation.most_episodes)  # at most
         emulators = EMULATOR_BYTES * (config.env.count + players)
-        plan = plan._replace(host=plan.host + emulators, disk=1e6)
+        rollout = (
+            3 * config.env.count * (config.env.unroll + 1) * np.prod(config.frame, dtype=float)
+        )  # it is copied
+        plan = plan._replace(host=plan.host + emulators + rollout, disk=1e6)
     if online and config.agent in agents.BASELINES:
         return _with_baseline(plan, config)
     if not method:
@@ -75,7 +79,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     # For each batch size: the parameters trained, and the numbers kept for each item of the batch.
     batches: dict[str, tuple[int, int]] = {}
     per_frame, per_window, per_rollout = _activations(config, networks)
-    row_bytes = sum(x.nbytes for x in jax.tree.leaves(replay.empty(1, 1, 1, TOKENS)[:3]))
+    row_bytes = sum(x.nbytes for x in jax.tree.leaves(replay.empty(1, 1, 1, networks.tokenizer.tokens)[:3]))
     host, disk = plan.host, plan.disk
     if pretraining:
         steps = plan.steps["pretraining"] = config.pretrain.steps_per_game * len(config.pretraining_games)
@@ -85,7 +89,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         }
         host += 2 * steps * row_bytes
         disk += steps * FRAME_BYTES + 4 * (tokenizer + model) * (3 * 3 + 1)  # three checkpoints during a save
-    if online:
+    if online and agents.has_world_model(config):
         batches |= {"adapt.batch": (model, per_window), "imagine.batch": (policy, per_rollout)}
         store = row_bytes * games * min(config.replay_capacity, config.most_steps_in_a_game)
         host += 3 * store  # a save or a resume copies it
@@ -120,16 +124,21 @@ def _with_baseline(plan: Plan, config: Config) -> Plan:
 
 def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
     """Roughly how many numbers the backward pass keeps for a frame, a window and a rollout."""
-    model, policy, tokenizer = config.model, config.policy, config.tokenizer
+    model, policy, tokenizer, tokens = (
+        config.model,
+        config.policy,
+        config.tokenizer,
+        networks.tokenizer.tokens,
+    )
 
     def layer(hidden: int, heads: int, keys: int) -> int:
         return 10 * model.width + 3 * hidden + 2 * heads * keys
 
     frame = 84 * 84 * 3 * 4 + 21 * 21 * tokenizer.channels * (8 + 10 * tokenizer.blocks)
-    slots = (model.window + 1) * (TOKENS + 1)
-    window = slots * (model.layers * layer(model.hidden, model.heads, slots) + 3 * tokenizer.codes)
+    slots = (model.window + 1) * (tokens + 1)
+    window = slots * (model.layers * layer(model.hidden, model.heads, slots) + 3 * networks.tokenizer.codes)
     frames = imagination.context_length(networks) + config.imagine.horizon
-    encoder = TOKENS * (policy.frame_layers * layer(policy.hidden, policy.heads, TOKENS) + 4 * model.width)
+    encoder = tokens * (policy.frame_layers * layer(policy.hidden, policy.heads, tokens) + 4 * model.width)
     rollout = frames * (encoder + policy.temporal_layers * layer(policy.hidden, policy.heads, frames))
     real = config.imagine.real  # its frames are shared out over the rollouts
     rollout += rollout * real.batch * (policy.window + real.length) // (frames * config.imagine.batch)
@@ -198,8 +207,8 @@ def check_fits(plan: Plan, folder: Path) -> None:
     if plan.host > host:
         raise InputError(
             f"the run needs about {_bytes(plan.host)} of memory and {_bytes(host)} is here; "
-            "lower replay_capacity, pretrain.steps_per_game, clear.reservoir, ewc.memory "
-            "or the number of environments"
+            "lower replay_capacity, pretrain.steps_per_game, clear.reservoir, ewc.memory, "
+            "env.unroll or the number of environments"
         )
     on_cpu = (host - plan.host) / jax.local_device_count()
     room = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", on_cpu)

@@ -206,4 +206,24 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
 }
 
+# Each value that a preset had in release 0.1.0 and has no longer.
+_NO_COOLDOWN: dict[str, Any] = {"pretrain.model.cooldown": 0.0}
+RETUNED: dict[str, dict[str, Any]] = {
+    "probe": _NO_COOLDOWN,
+    "quick": _NO_COOLDOWN | {"evaluation.episodes": 8, "evaluation.just_trained_episodes": 0},
+    "laptop": _NO_COOLDOWN | {"evaluation.episodes": 10},
+    "paper": _NO_COOLDOWN
+    | {
+        "env.count": 8,
+        "adapt.updates": 1,
+        "imagine.updates": 1,
+        "env.life_loss_ends_episode": False,
+        "current_share": 0.0,
+        "imagine.advantage_floor": 1e-6,
+        "pretrain.model.piece": 0,
+        "evaluation.every": 25_000,
+        "evaluation.max_steps": 27_000,
+    },
+}
+
 NOTICES = {"smoke": "The smoke preset only checks that every stage runs. It learns nothing."}

@@ -1,6 +1,6 @@
 """A trained agent, from its run's folder alone."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,11 +46,13 @@ class Saved(NamedTuple):
         return Task(np.array(index, np.int32), np.array(known), game.legal)
 
 
-def weight_shapes(config: Config, folder: Path, names: Iterable[str]) -> pretrained.Weights:
+def weight_shapes(config: Config, folder: Path, names: Collection[str]) -> pretrained.Weights:
     """The model has a row for each of the run's games, and the tokenizer for each of its pretraining's."""
     seen = len(files.read_json(folder / "provenance.json")["pretrained"]["games"])
     shapes = pretrained.shapes(config, len(config.distinct_games))
-    return pretrained.as_stored(shapes._replace(tokenizer=pretrained.shapes(config, seen).tokenizer), names)
+    return pretrained.as_stored(
+        config, shapes._replace(tokenizer=pretrained.shapes(config, seen).tokenizer), names
+    )
 
 
 def load(folder: Path, name: str = "latest") -> Saved:
@@ -70,8 +72,10 @@ def load(folder: Path, name: str = "latest") -> Saved:
     arrays, facts = checkpoint.read(paths[name])
 
     played, weights = [games.load(game) for game in config.distinct_games], None
-    if config.agent == "tokwm":
+    if agents.has_world_model(config):
         weights = weight_shapes(config, folder, arrays)
+    elif agents.needs_pretraining(config):
+        weights = pretrained.for_games(pretrained.load(folder, config), config.distinct_games, config.seed)
     agent = agents.build(config, played, weights)
     if weights and isinstance(agent, WorldModelAgent):
         template: Tree = param_shapes(config, agent.networks, weights)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,14 +14,13 @@ from tokwm_jax.baselines import unrolls
 from tokwm_jax.baselines.clear import Clear
 from tokwm_jax.baselines.ewc import Ewc
 from tokwm_jax.baselines.progress_compress import ProgressCompress
-from tokwm_jax.core import replay, streams, types
-from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Agent, Game, Task, Tree
-from tokwm_jax.method import pretrained
+from tokwm_jax.core import replay, settings, streams, types
+from tokwm_jax.core.types import NUM_ACTIONS, Agent, Game, Task, Tree
+from tokwm_jax.method import objectives, pretrained
+from tokwm_jax.method.adapters import FULL, Adapter
 from tokwm_jax.method.agent import WorldModelAgent, param_shapes
 from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
-from tokwm_jax.method.tokenizer_learning import TokenizerLearner
-from tokwm_jax.nets.tokenizer import TOKENS
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import Config
 
@@ -40,13 +40,14 @@ def rows(example: Tree, batch: int) -> Tree:
     return jax.tree.map(lambda x: ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), example)
 
 
-def _frames(batch: int) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((batch, *FRAME_SHAPE), np.uint8)
+def _frames(config: Config, batch: int) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((batch, *config.frame), np.uint8)
 
 
-def _act(agent: Agent, params: Tree, batch: int) -> Step:
+def _act(agent: Agent, params: Tree, config: Config) -> Step:
+    batch = config.env.count
     flag = ShapeDtypeStruct((batch,), bool)
-    seen: Any = _frames(batch), ShapeDtypeStruct((batch,), np.float32), flag, flag, flag
+    seen: Any = _frames(config, batch), ShapeDtypeStruct((batch,), np.float32), flag, flag, flag
     task = Task(np.array(0, np.int32), np.array(True), np.ones(NUM_ACTIONS, bool))
 
     def act(params: Tree, carry: Tree, step: Tree, key: Tree) -> Tree:
@@ -66,48 +67,62 @@ class MethodSteps:
         self.agent = WorldModelAgent(config, games, self.weights, 1, 1)
         self.networks = self.agent.networks
         self.params = param_shapes(config, self.networks, self.weights)
-        trained = ["tokenizer_update"] * (not self.networks.sprites)
+        trained = ["tokenizer_update"] * bool(self.networks.tokenizer.learner)
         self.names = ["act", "tokenize", *trained, "pretraining_update", "model_update", "policy_update"]
 
     def example(self, learner: ModelLearner | PolicyLearner) -> Tree:
         """What the learner draws from a replay of one row."""
-        store = replay.empty(1, 1, 1, TOKENS)
+        store = replay.empty(1, 1, 1, self.networks.tokenizer.tokens)
         store.written[:], store.priority[:] = 1, 1
         return learner.sample(store, np.zeros(1, int), np.random.default_rng(0))
 
     def act(self) -> Step:
-        return _act(self.agent, self.params, self.config.env.count)
+        return _act(self.agent, self.params, self.config)
 
     def tokenize(self) -> Step:
         batch = self.config.pretrain.tokenizer.batch
-        return Step(self.networks.tokenize, (self.weights.tokenizer, _frames(batch)), batch)
+        return Step(self.networks.tokenize, (self.weights.tokenizer, _frames(self.config, batch)), batch)
 
     def tokenizer_update(self) -> Step:
-        learner = TokenizerLearner(self.networks, self.config.pretrain.tokenizer)
-        state, frames = jax.eval_shape(learner.init, KEY), _frames(learner.config.batch)
+        learner = self.networks.tokenizer.learner
+        state, frames = jax.eval_shape(learner.init, KEY), _frames(self.config, learner.config.batch)
         return Step(learner.step, ((frames, frames), state, KEY), learner.config.batch, parallel=True)
 
-    def _model_update(self, config: Any, frozen: Tree, plastic: Tree) -> Step:
+    def _model_update(self, config: Any, adapter: Adapter, frozen: Tree, plastic: Tree) -> Step:
         make = functools.partial(ModelLearner, self.networks, targets=self.config.targets)
-        learner = make(config, lora_alpha=self.config.adapt.alpha)
+        learner = make(config, adapter=adapter)
         batch = rows(self.example(make(dataclasses.replace(config, batch=1))), config.batch)
         state = ModelState(plastic, jax.eval_shape(learner.optimiser.init, plastic), self.weights.scale)
         return Step(learner.step, (batch, state, frozen, KEY), config.batch, parallel=True)
 
     def pretraining_update(self) -> Step:
-        return self._model_update(self.config.pretrain.model, {}, self.weights.model)
+        return self._model_update(self.config.pretrain.model, FULL, {}, self.weights.model)
 
     def model_update(self) -> Step:
-        return self._model_update(self.config.adapt, self.params.frozen, self.params.plastic)
+        return self._model_update(
+            self.config.adapt, self.agent.adapter, self.params.frozen, self.params.plastic
+        )
 
     def policy_batch(self) -> Tree:
-        config = self.config.imagine
-        real = dataclasses.replace(config.real, batch=min(config.real.batch, 1))
-        small = dataclasses.replace(config, batch=1, siblings=1, real=real)
-        _, batch = self.example(PolicyLearner(self.networks, small, self.config.targets, 0, self.legal))
-        return batch._replace(
-            start=rows(batch.start, config.batch), played=rows(batch.played, config.real.batch)
+        real = min(self.config.imagine.real.batch, 1)
+        small = settings.replace(
+            self.config, {"imagine.batch": 1, "imagine.siblings": 1, "imagine.real.batch": real}
         )
+        _, examples = self.example(
+            PolicyLearner(small.imagine, objectives.make(small, self.networks, self.legal))
+        )
+        return tuple(
+            rows(x, part.rows) for x, part in zip(examples, self.agent.policy_learner.objectives, strict=True)
+        )
+
+    def online_calls(self) -> dict[str, int]:
+        """Of each update, over the whole run."""
+        config = self.config
+        rounds = config.visits * math.ceil(config.steps_per_game / config.env.count / config.env.unroll)
+        return {
+            "model_update": rounds * config.adapt.updates,
+            "policy_update": rounds * config.imagine.updates,
+        }
 
     def policy_update(self) -> Step:
         """Its imagination included."""
@@ -116,9 +131,7 @@ class MethodSteps:
         arguments = (
             self.policy_batch(),
             state,
-            params.frozen,
-            params.plastic,
-            params.scale,
+            objectives.Model(params.frozen, params.plastic, params.scale),
             np.float32(0),
             KEY,
         )
@@ -134,12 +147,20 @@ class BaselineSteps:
         self.names += ["fisher"] * isinstance(self.agent, Ewc)
         self.names += ["compress_update"] * isinstance(self.agent, ProgressCompress)
 
+    def online_calls(self) -> dict[str, int]:
+        config = self.config
+        unrolled = config.steps_per_game // config.env.count // config.impala.unroll * config.env.count
+        updates = config.visits * (unrolled // config.impala.batch)
+        compressing = updates // 2 * ("compress_update" in self.names)
+        fisher = (config.visits - 1) * config.ewc.batches
+        return {"policy_update": updates - compressing, "compress_update": compressing, "fisher": fisher}
+
     def _update(self, function: Callable[..., Tree], batch: Tree) -> Step:
         arguments = batch, self.params, self.training, np.float32(0)
         return Step(function, arguments, self.config.impala.batch, parallel=True)
 
     def act(self) -> Step:
-        return _act(self.agent, self.params, self.config.env.count)
+        return _act(self.agent, self.params, self.config)
 
     def policy_update(self) -> Step:
         return self._update(
@@ -155,3 +176,10 @@ class BaselineSteps:
         params = self.training["anchor"].centre
         arguments = self.batch, params, params
         return Step(self.agent.add_squared_gradient, arguments, self.config.impala.batch, parallel=True)
+
+
+def of(config: Config) -> MethodSteps | BaselineSteps | None:
+    """None for an agent whose steps we cannot know, or that has none."""
+    if agents.has_world_model(config):
+        return MethodSteps(config)
+    return BaselineSteps(config) if config.agent in agents.BASELINES else None

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from tokwm_jax.core import settings
+from tokwm_jax.core import devices, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import agents, workdir
-from tokwm_jax.runs.config import Config, resolve
-from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runs import agents, parts, workdir
+from tokwm_jax.runs.config import EXTRA, Config, resolve
+from tokwm_jax.runs.presets import PRESETS, RETUNED
 from tokwm_jax.runtime import files, imports
 
 KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
@@ -94,8 +94,17 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _command(name: str, source: str, folder: Path, changes: Mapping[str, Any]) -> list[str]:
-    overrides = [f"--config.{key}={value}" for key, value in changes.items()]
+    def typed(key: str, value: Any) -> Any:
+        return json.dumps(value) if key.startswith(EXTRA) and not isinstance(value, str) else value
+
+    overrides = [f"--config.{key}={typed(key, value)}" for key, value in changes.items()]
     return [sys.executable, "-m", "tokwm_jax", name, f"--config={source}", f"--workdir={folder}", *overrides]
+
+
+def _is_old(root: Path) -> bool:
+    """Whether release 0.1.0 began the study. It goes on with that release's presets, new arms included."""
+    stored = (*root.glob("*/seed*/config.json"), *root.glob("pretrain/*/pretrain/config.json"))
+    return any("tokenizer.tokens" not in settings.flatten(files.read_json(path)) for path in stored)
 
 
 def load(
@@ -109,10 +118,14 @@ def load(
     for name in set(arms) - set(study["arms"]):
         raise unknown("arm", name, study["arms"])
     source, jobs = str(study["config"]), dict[str, Job]()
+    began_with = RETUNED.get(source, {}) if _is_old(root) else {}
     for seed in seeds or study["seeds"]:
         for name in arms or study["arms"]:
             changes = (
-                settings.flatten(study["overrides"]) | settings.flatten(study["arms"][name]) | dict(overrides)
+                began_with
+                | settings.flatten(study["overrides"])
+                | settings.flatten(study["arms"][name])
+                | dict(overrides)
             )
             try:
                 if "seed" in changes:
@@ -120,12 +133,14 @@ def load(
                 config = resolve(source, changes | {"seed": seed})
                 if config.hosts > 1:
                     raise InputError("a sweep gives each run one host")
-                if config.agent not in agents.NAMES:
-                    agents.factory(config.agent)
+                if parts.own(config):
+                    devices.share()  # a user's module may start JAX here, beside the runs
+                if agents.needs_pretraining(config):
+                    parts.make(config, agents.has_world_model(config))
                 place, shared = f"{name}/seed{config.seed}", None
                 workdir.check(root / place, dataclasses.asdict(config))
                 command = _command("continual", source, root / place, changes | {"seed": config.seed})
-                if config.agent == "tokwm":
+                if agents.needs_pretraining(config):
                     shared = _pretraining(source, root, changes | {"seed": study["pretraining_seed"]})
                     shared = jobs.setdefault(shared.name, shared)
                     command.append(f"--pretrained={shared.folder}")
@@ -142,7 +157,9 @@ def _pretraining(source: str, root: Path, changes: Mapping[str, Any]) -> Job:
     config = resolve(source, changes)
     # Only departures count, so a setting that a later version adds renames nothing.
     own, defaults = (settings.flatten(workdir.pretraining_settings(x)) for x in (config, Config()))
-    departures = {key: x for key, x in own.items() if x != defaults[key] and key not in workdir.MAY_CHANGE}
+    departures = {
+        key: x for key, x in own.items() if x != defaults.get(key) and key not in workdir.MAY_CHANGE
+    }
     text = json.dumps(departures, sort_keys=True)
     name = f"pretrain/{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     return Job(name, root / name, _command("pretrain", source, root / name, changes), config)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
@@ -19,15 +18,17 @@ from tokwm_jax.diagnostics import model as model_diagnostics
 from tokwm_jax.diagnostics import tokens as token_diagnostics
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
+from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretraining import Pretrainer, tokenized
 from tokwm_jax.protocol.collect import collect_random
 from tokwm_jax.protocol.driver import Driver
-from tokwm_jax.runs import agents, plan, saved, workdir
+from tokwm_jax.runs import agents, parts, plan, saved, workdir
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runtime import checkpoint, files, hosts
 from tokwm_jax.runtime.checkpoint import Checkpoints
 from tokwm_jax.runtime.clock import Clock
 from tokwm_jax.runtime.dataset import Dataset
+from tokwm_jax.tokenizers import kinds
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,9 @@ class Training:
         has_pretrained = hosts.gather((self.folder / "pretrain" / pretrained.FOLDER).exists()).all()
         has_begun = hosts.gather(bool(Checkpoints(self.folder / "checkpoints" / "latest").numbered())).all()
         borrowed = bool(given) or (by_itself and has_begun and not has_pretrained)
-        self.own = not online or (config.agent == "tokwm" and not borrowed)  # the folder has the pretraining
+        self.own = not online or (
+            agents.needs_pretraining(config) and not borrowed
+        )  # the folder has the pretraining
         self.pretrains = bool(self.own and not has_pretrained)
         self.finished = hosts.gather((self.folder / "run.json").exists()).all() if online else has_pretrained
         with hosts.together():
@@ -58,14 +61,18 @@ class Training:
     def _check(self, top: Path, given: Path | None) -> pretrained.Pretrained | None:
         """Also loads the pretrained model, if one is given."""
         config, folder, online, own = self.config, self.folder, self.online, self.own
-        if given and config.agent != "tokwm":
-            raise InputError(f"--pretrained is for the tokwm agent; {config.agent!r} has no use for it")
+        if given and not agents.needs_pretraining(config):
+            raise InputError(
+                f"--pretrained is for agents that use a pretrained model; {config.agent!r} has no use for it"
+            )
         checkpoint.check_path(folder)
         workdir.refuse_study(folder)
         if online:
             workdir.check(folder, dataclasses.asdict(config), top)
         # The user's own games and agent are tried now, so that a faulty one claims no folder.
         games.check(config.distinct_games * online + config.pretraining_games * own)
+        if own or agents.needs_pretraining(config):
+            parts.check(config, online and agents.has_world_model(config))
         if online and config.agent not in agents.NAMES:
             agents.build(config, [games.load(name) for name in config.distinct_games])
         if own:
@@ -73,12 +80,13 @@ class Training:
         model = pretrained.load(given, config) if given else None
         if model:
             workdir.check_pretrained(folder, origin(model))
-        if online and (own or model) and config.tokenizer.kind == "sprites":
+        if online and (own or model) and not kinds.make(config).knows_unseen_games:
             seen = model.games if model else config.pretraining_games
             if unseen := [name for name in config.distinct_games if name not in seen]:
                 raise InputError(
-                    f"sprite tokens know only the games of their pretraining, and {unseen[0]} is not one; "
-                    "add it to pretrain.games, or use tokenizer.kind=vqvae"
+                    f"tokenizer.kind={config.tokenizer.kind} knows only the games of its pretraining, "
+                    f"and {unseen[0]} is not one; "
+                    "add it to pretrain.games, or use another kind"
                 )
         return model
 
@@ -138,7 +146,7 @@ def _pretrain(config: Config, folder: Path, clock: Clock) -> None:
     state = trainer.train_model(tokenizer)
     held_out = tokenized(trainer.networks, tokenizer, trainer.validation)
     predictions = model_diagnostics.validate(
-        trainer.model_learner, state.plastic, state.scale, held_out, played
+        trainer.model_learner, Model({}, state.plastic, state.scale), held_out, played
     )
     validation = {name: validation[name] | predictions[name] for name in names}
     files.write_json(folder / "validation.json", {"games": validation})
@@ -161,12 +169,16 @@ def continual(
     config: Config, folder: Path, model: pretrained.Pretrained | None, report: Callable[[Path], None]
 ) -> None:
     played = {name: games.load(name) for name in config.distinct_games}
+    if agents.needs_pretraining(config) and not agents.has_world_model(config):
+        # A user's agent need not keep these weights in its state, so the folder keeps them.
+        model = model or pretrained.load(folder, config)
+        if not any((place / pretrained.FOLDER).exists() for place in (folder, folder / "pretrain")):
+            pretrained.save(folder, model, config)
     weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
-    if config.agent == "tokwm" and not model:  # a checkpoint will replace them
+    if agents.has_world_model(config) and not model:  # a checkpoint will replace them
         stored = Checkpoints(folder / "checkpoints" / "latest").latest()
         assert stored
-        shapes = saved.weight_shapes(config, folder, stored.arrays)
-        weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        weights = pretrained.zeros(saved.weight_shapes(config, folder, stored.arrays))
     agent = agents.build(config, list(played.values()), weights)
     provenance = workdir.record_provenance(folder, config, origin(model) if model else None)
     facts = Driver(config, played, agent, RandomAgent(), folder).run()

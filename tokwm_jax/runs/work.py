@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokwm_jax.core.types import abilities
 from tokwm_jax.envs import games
-from tokwm_jax.runs import agents, flops
+from tokwm_jax.runs import agents, flops, steps
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runs.steps import BaselineSteps, MethodSteps
 
@@ -30,14 +30,15 @@ class Work(NamedTuple):
     flops: int | None  # of all `steps`; evaluation's depend on the length of its episodes
 
 
+def _flops(known: MethodSteps | BaselineSteps, name: str) -> int:
+    step = getattr(known, name)()
+    return flops.count(step.function, *step.arguments).flops
+
+
 def step_flops(config: Config) -> dict[str, int]:
     """The matrix work of one call of each of the agent's compiled steps."""
-    if config.agent != "tokwm" and config.agent not in agents.BASELINES:
-        return {}
-    plain = dataclasses.replace(config, attention="xla")  # cuDNN's work is opaque
-    steps = MethodSteps(plain) if config.agent == "tokwm" else BaselineSteps(plain)
-    made = {name: getattr(steps, name)() for name in steps.names}
-    return {name: flops.count(step.function, *step.arguments).flops for name, step in made.items()}
+    known = steps.of(dataclasses.replace(config, attention="xla"))  # cuDNN's work is opaque
+    return {name: _flops(known, name) for name in known.names} if known else {}
 
 
 def _evaluation_steps(config: Config) -> int:
@@ -63,31 +64,11 @@ def _pretraining_calls(config: Config) -> dict[str, int]:
     }
 
 
-def _online_calls(config: Config) -> dict[str, int]:
-    tasks, each = len(config.games) * config.cycles, config.steps_per_game // config.env.count
-    if config.agent == "tokwm":
-        rounds = tasks * math.ceil(each / config.env.unroll)
-        calls = {
-            "model_update": rounds * config.adapt.updates,
-            "policy_update": rounds * config.imagine.updates,
-        }
-    else:
-        updates = tasks * (each // config.impala.unroll * config.env.count // config.impala.batch)
-        compressing = updates // 2 * (config.agent == "progress_compress")
-        calls = {"policy_update": updates - compressing, "compress_update": compressing}
-        calls["fisher"] = (tasks - 1) * config.ewc.batches
-    return {"act": tasks * each} | calls
-
-
 def evaluation(config: Config) -> tuple[int, int]:
     """Its episodes, and the most policy calls in a row."""
-    scoring, count, tasks = config.evaluation, len(config.distinct_games), len(config.games) * config.cycles
-    if config.agent == "tokwm":
-        agent = MethodSteps(config).agent
-        modes, mixed = len(agent.modes), abilities(agent).mixed_batches
-    else:
-        other = agents.build(config, [games.load(name) for name in config.distinct_games])
-        modes, mixed = len(other.modes), abilities(other).mixed_batches
+    scoring, count, tasks = config.evaluation, len(config.distinct_games), config.visits
+    agent = agents.build(config, [games.load(name) for name in config.distinct_games])
+    modes, mixed = len(agent.modes), abilities(agent).mixed_batches
     times, blindfolds = _evaluation_steps(config), tasks * scoring.controls
     episodes = count * (times * modes + 2 * scoring.controls) * scoring.episodes
     episodes += tasks * (scoring.most_episodes - scoring.episodes) + blindfolds * scoring.most_episodes
@@ -96,12 +77,24 @@ def evaluation(config: Config) -> tuple[int, int]:
 
 def count(config: Config, pretraining: bool, online: bool) -> Work:
     """For the stages that the command has to run."""
-    calls = (_pretraining_calls(config) if pretraining else {}) | (_online_calls(config) if online else {})
-    each = step_flops(config if online else dataclasses.replace(config, agent="tokwm"))
-    steps = {name: StepWork(calls[name], each[name]) for name in each if name in calls}
+    plain, acts = (
+        dataclasses.replace(config, attention="xla"),
+        online * config.total_steps // config.env.count,
+    )
+    stages: list[tuple[MethodSteps | BaselineSteps, dict[str, int]]] = []
+    if pretraining:
+        stages.append((MethodSteps(plain), _pretraining_calls(config)))
+    if online and (own := steps.of(plain)):
+        stages.append((own, {"act": acts} | own.online_calls()))
+    counted = {
+        name: StepWork(calls[name], _flops(stage, name))
+        for stage, calls in stages
+        for name in stage.names
+        if name in calls
+    }
 
     def updates(*names: str) -> int:
-        return sum(steps[name].calls for name in names if name in steps)
+        return sum(counted[name].calls for name in names if name in counted)
 
     episodes, most_calls = evaluation(config) if online else (0, 0)
     known = not online or config.agent in agents.NAMES
@@ -111,8 +104,8 @@ def count(config: Config, pretraining: bool, online: bool) -> Work:
         model_updates=updates("model_update") if known else None,
         policy_updates=updates("policy_update", "compress_update") if known else None,
         evaluation_episodes=episodes,
-        training_calls=calls.get("act", 0),
+        training_calls=acts,
         most_evaluation_calls=most_calls,
-        steps=steps,
-        flops=sum(step.calls * step.flops for step in steps.values()) if known else None,
+        steps=counted,
+        flops=sum(step.calls * step.flops for step in counted.values()) if known else None,
     )

@@ -16,6 +16,7 @@ import jax
 import tokwm_jax
 from tokwm_jax.core import devices, settings
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.method import pretrained
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runtime import files
 
@@ -48,7 +49,7 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
     """The part of a configuration that pretraining depends on."""
     whole = dataclasses.asdict(config)
     kept = ("seed", "hosts", "precision", "tokenizer", "conditioner", "model", "targets")
-    part = {key: whole[key] for key in kept}
+    part = {key: whole[key] for key in kept + ("extra",) * pretrained.reads_extra(config)}
     part["env"] = {key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps")}
     return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
 
@@ -96,25 +97,25 @@ def claim(folder: Path, config: Mapping[str, Any]) -> None:
         files.write_json(folder / "config.json", config)
 
 
-def check_pretrained(folder: Path, pretrained: Mapping[str, Any]) -> None:
+def check_pretrained(folder: Path, origin: Mapping[str, Any]) -> None:
     """Holds a run to the model that it began with."""
     path = folder / "provenance.json"
-    began = files.read_json(path)["pretrained"] if path.exists() else pretrained
-    if began["sha256"] != pretrained["sha256"]:
+    began = files.read_json(path)["pretrained"] if path.exists() else origin
+    if began["sha256"] != origin["sha256"]:
         raise InputError(
             f"{folder} began with another pretrained model (sha256 {began['sha256'][:12]}, "
-            f"not {pretrained['sha256'][:12]}), and its replay holds that tokenizer's tokens; pass that one"
+            f"not {origin['sha256'][:12]}), and its replay holds that tokenizer's tokens; pass that one"
         )
 
 
 def record_provenance(
-    folder: Path, config: Config, pretrained: Mapping[str, Any] | None = None
+    folder: Path, config: Config, origin: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Notes the pretrained model, and each distinct set-up that has worked on the folder."""
-    if pretrained:
-        check_pretrained(folder, pretrained)
+    if origin:
+        check_pretrained(folder, origin)
     path = folder / "provenance.json"
-    record = files.read_json(path) if path.exists() else {"pretrained": pretrained, "setups": []}
+    record = files.read_json(path) if path.exists() else {"pretrained": origin, "setups": []}
     setup = {
         "tokwm_jax": tokwm_jax.__version__,
         "commit": _commit(),

@@ -38,13 +38,15 @@ def write(folder: Path, name: str, play: Iterable[tuple[Step, np.ndarray]]) -> N
                 rows[field] = getattr(step, field)
             table.append(rows)
         np.save(partial / "rows.npy", np.stack(table, 1).ravel())
-        files.write_json(partial / "manifest.json", {"game": name})
+        files.write_json(partial / "manifest.json", {"game": name, "frame": step.frame.shape[1:]})
 
 
 class Dataset:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.name: str = files.read_json(folder / "manifest.json")["game"]
+        manifest = files.read_json(folder / "manifest.json")
+        self.name: str = manifest["game"]
+        self._shape = manifest.get("frame", FRAME_SHAPE)  # release 0.1.0 had one size
         try:
             self.rows = np.load(folder / "rows.npy", allow_pickle=False)
             self._frames = np.memmap(folder / "frames.bin", np.uint8, mode="r")
@@ -55,13 +57,13 @@ class Dataset:
         return InputError(f"the data in {self.folder} is damaged ({error}); delete it to collect it again")
 
     def frames(self, indices: np.ndarray) -> np.ndarray:
-        """uint8 [len(indices), 84, 84, 3]."""
+        """uint8 [len(indices), *frame]."""
         places = self.rows[["offset", "bytes"]][indices].tolist()
         try:
             raw = b"".join(zlib.decompress(self._frames[at : at + size].data) for at, size in places)
         except zlib.error as error:
             raise self._damaged(error) from error
-        return np.frombuffer(raw, np.uint8).reshape(-1, *FRAME_SHAPE)
+        return np.frombuffer(raw, np.uint8).reshape(-1, *self._shape)
 
     def earlier(self, indices: np.ndarray) -> np.ndarray:
         """The row before each, or the row itself at an episode's start."""

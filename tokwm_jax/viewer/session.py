@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tokwm_jax.core.types import FRAME_SHAPE, Env, EnvOptions, Game, Task
+from tokwm_jax.core.types import Env, EnvOptions, Game, Task
 from tokwm_jax.method.simulator import Forecast, Simulator
 from tokwm_jax.viewer import video
 
-SIDE, MARGIN, LINE = video.ZOOM * FRAME_SHAPE[0], 12, 20
+SIDE, MARGIN, LINE = video.SIDE, 12, 20
 FONT = ImageFont.load_default(14)
 
 

@@ -10,14 +10,16 @@ import numpy as np
 from PIL import Image
 
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.core.types import FRAME_SHAPE
 
 RATE = 15  # frames a second: Atari's 60, at a frame skip of 4
 ZOOM = 4
 EXTRA = 'pip install ".[play]" in the clone'
+SIDE = ZOOM * FRAME_SHAPE[0]  # whatever the frame's own size
 
 
 def enlarged(frame: np.ndarray) -> np.ndarray:
-    return frame.repeat(ZOOM, 0).repeat(ZOOM, 1)
+    return np.asarray(Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.NEAREST))
 
 
 def check(path: Path) -> None:

@@ -1,6 +1,9 @@
-"""The VQ-VAE (Eq. 1): a frame to a 21x21 map, cropped to 20x20, and each 5x5 patch to one token."""
+"""The VQ-VAE's networks (Eq. 1): a frame to a 21x21 map, cropped to 20x20, and each patch to one token.
 
-import dataclasses
+With 16 tokens a patch is 5x5. Where the grid does not divide 20, the map is stretched to fit it.
+"""
+
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -9,29 +12,19 @@ import jax.numpy as jnp
 from einops import rearrange
 from jax import Array
 
-from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.nets.layers import Dense, embedding_init
+from tokwm_jax.tokenizers.config import TokenizerConfig
+from tokwm_jax.tokenizers.protocol import to_unit
 
-GRID, PATCH = 4, 5
-TOKENS = GRID * GRID
-
-
-@dataclasses.dataclass(frozen=True)
-class TokenizerConfig:
-    kind: str = stated(
-        "vqvae", "codes for patches, or the places of sprites' colours", choices=("vqvae", "sprites")
-    )
-    codes: int = stated(512, "codebook size V", at_least=2, at_most=32768)
-    width: int = stated(512, "size of a code vector", at_least=1)
-    channels: int = chosen(128, "channels of the 21x21 map; the 42x42 map has half", at_least=2)
-    blocks: int = chosen(2, "residual 3x3 convolution blocks on the 21x21 map, each way", at_least=0)
-    decoder_context: bool = chosen(
-        False, "the decoder also sees a patch's position and the whole frame's codes"
-    )
+MAP = 20  # the side of the cropped map
 
 
-def to_unit(frames: Array) -> Array:
-    return frames.astype(jnp.float32) / 255
+def _patch(config: TokenizerConfig) -> int:
+    return math.ceil(MAP / math.isqrt(config.tokens))
+
+
+def _resized(x: Array, side: int) -> Array:
+    return x if x.shape[1] == side else jax.image.resize(x, (len(x), side, side, x.shape[-1]), "linear")
 
 
 def nearest_codes(vectors: Array, codebook: Array) -> Array:
@@ -66,7 +59,9 @@ class Encoder(nn.Module):
             x = rearrange(x, "b (h i) (w j) c -> b h w (i j c)", i=2, j=2)
             x = nn.gelu(Dense(channels, dtype=self.dtype)(x))
         x = Residual(self.config.blocks, self.dtype)(x)[:, :-1, :-1]
-        x = rearrange(x, "b (h i) (w j) c -> b (h w) (i j c)", i=PATCH, j=PATCH)
+        patch = _patch(self.config)
+        x = _resized(x, patch * math.isqrt(self.config.tokens))
+        x = rearrange(x, "b (h i) (w j) c -> b (h w) (i j c)", i=patch, j=patch)
         return Dense(self.config.width, dtype=self.dtype)(x).astype(jnp.float32)
 
 
@@ -76,15 +71,17 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        width, channels = self.config.width, self.config.channels
+        width, channels, patch = self.config.width, self.config.channels, _patch(self.config)
         if self.config.decoder_context:
             # With the background coming from here, codes are free to describe what moves.
             frame = Dense(4 * width, dtype=self.dtype)(rearrange(x, "b k d -> b 1 (k d)"))
-            position = self.param("position", nn.initializers.normal(1.0), (TOKENS, 4 * width))
+            position = self.param("position", nn.initializers.normal(1.0), (self.config.tokens, 4 * width))
             x = nn.gelu(Dense(4 * width, dtype=self.dtype)(x) + frame + position)
-        x = Dense(PATCH * PATCH * channels, dtype=self.dtype)(x)
-        x = rearrange(x, "b (h w) (i j c) -> b (h i) (w j) c", h=GRID, i=PATCH, j=PATCH)
-        x = jnp.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)], mode="edge")
+        x = Dense(patch * patch * channels, dtype=self.dtype)(x)
+        x = rearrange(
+            x, "b (h w) (i j c) -> b (h i) (w j) c", h=math.isqrt(self.config.tokens), i=patch, j=patch
+        )
+        x = jnp.pad(_resized(x, MAP), [(0, 0), (0, 1), (0, 1), (0, 0)], mode="edge")
         x = Residual(self.config.blocks, self.dtype)(x)
         for outputs in (channels // 2, 3):
             x = Dense(4 * outputs, dtype=self.dtype)(nn.gelu(x))
@@ -92,7 +89,7 @@ class Decoder(nn.Module):
         return x.astype(jnp.float32)
 
 
-class Tokenizer(nn.Module):
+class Autoencoder(nn.Module):
     config: TokenizerConfig
     dtype: Any = jnp.float32
 

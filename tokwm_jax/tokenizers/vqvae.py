@@ -1,38 +1,20 @@
-"""The VQ-VAE's update (stage 1a)."""
+"""The paper's tokenizer, a VQ-VAE, and its training (stage 1a)."""
 
-import dataclasses
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
 from jax import Array
 
-from tokwm_jax.core import devices, optim
-from tokwm_jax.core.settings import chosen, stated
-from tokwm_jax.core.types import Key, Metrics, Tree
-from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets.tokenizer import to_unit
-
-MOVED = 0.05  # a pixel has moved when a channel differs from the frame before by more than this
-
-
-@dataclasses.dataclass(frozen=True)
-class TokenizerLearningConfig:
-    epochs: float = stated(100.0, "frames drawn, in multiples of the training set", above=0)
-    batch: int = stated(256, "frames in a batch", at_least=1)
-    rate: float = stated(3e-4, "learning rate of encoder and decoder", at_least=0)
-    weight_decay: float = stated(1e-4, "their weight decay", at_least=0)
-    commitment: float = stated(0.1, "weight of the commitment loss", at_least=0)
-    codebook: str = chosen(
-        "ema", "train the codebook by moving averages, or by gradient", choices=("ema", "gradient")
-    )
-    ema_decay: float = stated(0.8, "decay of the codebook's moving averages", above=0, below=1)
-    codebook_rate: float = stated(1e-4, "learning rate of the codebook, when trained by gradient", at_least=0)
-    revive_after: int = chosen(
-        20, "updates without use after which a code is moved onto the data; 0 is never", at_least=0
-    )
-    motion_weight: float = stated(1.0, "weight of moving pixels in the MSE; 1 is plain MSE", above=0)
+from tokwm_jax.core import devices, optim, streams
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import FRAME_SHAPE, Key, Metrics, Tree
+from tokwm_jax.tokenizers.autoencoder import Autoencoder
+from tokwm_jax.tokenizers.config import TokenizerLearningConfig
+from tokwm_jax.tokenizers.protocol import RandomPlay, Tokenizer, moving_pixels, to_unit
 
 
 class TokenizerState(NamedTuple):
@@ -40,11 +22,6 @@ class TokenizerState(NamedTuple):
     optimiser: Tree
     usage: Array  # [V] moving average of each code's count in a batch
     idle: Array  # int32 [V] updates since each code was last used
-
-
-def moving_pixels(frames: Array, earlier: Array) -> Array:
-    """bool [B, 84, 84, 1]."""
-    return (jnp.abs(to_unit(frames) - to_unit(earlier)) > MOVED).any(-1, keepdims=True)
 
 
 def ema_codebook(
@@ -63,21 +40,22 @@ def revive(codebook: Array, dead: Array, vectors: Array, errors: Array, key: Key
 
 
 class TokenizerLearner:
-    def __init__(self, networks: Networks, config: TokenizerLearningConfig) -> None:
-        self.networks, self.config = networks, config
+    def __init__(self, network: Autoencoder, config: TokenizerLearningConfig) -> None:
+        self.network, self.config = network, config
         coder = (config.rate, config.weight_decay)
         codebook = (config.codebook_rate if config.codebook == "gradient" else 0.0, 0.0)
         groups = {"encoder": coder, "decoder": coder, "codebook": codebook}
         self.optimiser = optim.GroupedAdamW(groups, None, betas=(0.9, 0.999))
 
     def init(self, key: Key) -> TokenizerState:
-        params, codes = self.networks.init_tokenizer(key), self.networks.config.tokenizer.codes
+        params = self.network.init(key, jnp.zeros((1, *FRAME_SHAPE), jnp.uint8))["params"]
+        codes = self.network.config.codes
         # Every code starts overdue, so the first batch seeds the codebook from the data.
         idle = jnp.full(codes, self.config.revive_after, jnp.int32)
         return TokenizerState(params, self.optimiser.init(params), jnp.zeros(codes), idle)
 
     def loss(self, params: Tree, frames: Array, earlier: Array) -> tuple[Array, tuple[Metrics, Tree]]:
-        outputs: Tree = self.networks.tokenizer.apply({"params": params}, frames)
+        outputs: Tree = self.network.apply({"params": params}, frames)
         reconstruction, vectors, tokens = outputs
         squared = jnp.square(reconstruction - to_unit(frames))
         weights = jnp.where(moving_pixels(frames, earlier), self.config.motion_weight, 1.0)
@@ -110,3 +88,43 @@ class TokenizerLearner:
             usage, idle = jnp.where(dead, 0, usage), jnp.where(dead, 0, idle)
         metrics["codes_in_batch"] = (counts > 0).sum()
         return TokenizerState({**params, "codebook": codebook}, optimiser, usage, idle), metrics
+
+
+class VqVae(Tokenizer):
+    def __init__(self, config: Any) -> None:
+        self.config, side = config, math.isqrt(config.tokenizer.tokens)
+        self.tokens, self.codes, self.grid = config.tokenizer.tokens, config.tokenizer.codes, (side, side)
+        if side * side != self.tokens:
+            raise InputError(f"tokenizer.tokens must be a square, such as 4, 16 or 64, got {self.tokens}")
+
+    @property
+    def network(self) -> Autoencoder:
+        """Made on use: the type depends on the device, and reading the settings must not start JAX."""
+        return Autoencoder(self.config.tokenizer, devices.compute_dtype(self.config.precision))
+
+    @property
+    def learner(self) -> TokenizerLearner:
+        return TokenizerLearner(self.network, self.config.pretrain.tokenizer)
+
+    def init(self, key: Key, games: int) -> dict[str, Tree]:
+        return self.learner.init(key).params
+
+    def fit(self, play: RandomPlay) -> dict[str, Tree]:
+        learner = self.learner
+        config, step = learner.config, devices.parallel(learner.step)
+
+        def update(state: TokenizerState, done: int, rng: np.random.Generator) -> tuple[Tree, Metrics]:
+            batch = play.batch(config.batch, rng, earlier=config.motion_weight != 1)
+            return step(batch, state, streams.draw_key(rng))
+
+        updates = math.ceil(config.epochs * play.size() / config.batch)
+        return play.train(jax.jit(learner.init)(play.key), update, updates).params
+
+    def encode(self, weights: Tree, frames: Array) -> Array:
+        # In float32 whatever the precision: with fewer bits, the nearest code would depend on the device.
+        tokens: Any = Autoencoder(self.config.tokenizer).apply({"params": weights}, frames, method="tokenize")
+        return tokens
+
+    def decode(self, weights: Tree, tokens: Array) -> Array:
+        frames: Any = self.network.apply({"params": weights}, tokens, method="decode")
+        return frames

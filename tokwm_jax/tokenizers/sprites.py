@@ -5,7 +5,8 @@ of that scene's colours, and names the cell of a 21x21 grid where most of it lie
 So a sprite keeps its place however small it is, and of many like sprites only one is seen.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,14 +15,15 @@ import numpy as np
 from einops import rearrange, repeat
 from jax import Array
 
-from tokwm_jax.core.types import FRAME_SHAPE, Tree
-from tokwm_jax.nets.layers import embedding_init
-from tokwm_jax.nets.tokenizer import TOKENS, to_unit
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import FRAME_SHAPE, Key, Tree
+from tokwm_jax.tokenizers import cells
+from tokwm_jax.tokenizers.cells import ABSENT, SIDE
+from tokwm_jax.tokenizers.protocol import RandomPlay, Tokenizer, to_unit
 
-SIDE, CELL = 21, 4  # cells to a side of the grid, and pixels to a side of a cell
-ABSENT = SIDE * SIDE  # the token of a colour that is not on the screen
+CELL = 4  # pixels to a side of a cell
 CODES = ABSENT + 1
-COLOURS = TOKENS - 1
+COLOURS = 15
 
 CONTRAST = 0.1  # a pixel is foreground when it lies this far from the background, in RGB
 TOLERANCE = 0.08  # the share of that distance which a colour may leave unexplained
@@ -29,6 +31,13 @@ FAINTEST = 0.5  # a colour is absent when no cell's score exceeds this
 # Like sprites tie, and rounding differs with the device and the batch's size. So the first cell wins of all
 # whose scores lie within this share of the best.
 MARGIN = 1e-3
+
+# Fitting, which takes no gradient.
+FRAMES = 400  # of each game
+PIXELS = 20_000  # of their foreground, on which the colours are chosen
+CANDIDATES = 300  # the commonest colours among those
+EXPLAINED = 0.2  # the coverage at which a colour claims a pixel
+SPREAD_FLOOR = 0.01
 
 
 class Scenes(NamedTuple):
@@ -87,11 +96,10 @@ def tokenize(scenes: Scenes, frames: Array) -> Array:
     # A cell counts its own blocks twice and those around it once, so a sprite's centre wins.
     distance = np.abs(np.arange(2 * SIDE) - 0.5 - 2 * np.arange(SIDE)[:, None])
     reach = (distance < 1).astype(np.float32) + (distance < 2)
-    with jax.default_matmul_precision("highest"):  # a GPU would keep 10 bits
-        scores = jnp.einsum("nhj,ih->nij", heat @ reach.T, reach).reshape(len(frames), COLOURS, ABSENT)
+    scores = jnp.einsum("nhj,ih->nij", heat @ reach.T, reach).reshape(len(frames), COLOURS, ABSENT)
     nearly_best = scores.max(-1) * (1 if scenes.margin is None else 1 - scenes.margin)
-    cells = jnp.where(nearly_best > FAINTEST, (scores >= nearly_best[..., None]).argmax(-1), ABSENT)
-    return jnp.concatenate([scene[:, None], cells], 1)
+    places = jnp.where(nearly_best > FAINTEST, (scores >= nearly_best[..., None]).argmax(-1), ABSENT)
+    return jnp.concatenate([scene[:, None], places], 1)
 
 
 def decode(scenes: Scenes, tokens: Array) -> Array:
@@ -103,35 +111,64 @@ def decode(scenes: Scenes, tokens: Array) -> Array:
     return jnp.where(here.any(-1, keepdims=True), painted, jnp.asarray(scenes.background)[scene])
 
 
-def cell_features(width: int) -> np.ndarray:
-    """[V, width]: waves over the grid, so that near cells get like embeddings. Rows have unit length."""
-    rng = np.random.default_rng(0)
-    periods = np.geomspace(4 * SIDE, 4, width // 2)
-    angles = np.arange(width // 2) * np.pi / 2 + (np.arange(width // 2) % 4 >= 2) * np.pi / 4
-    waves = 2 * np.pi / periods * np.stack([np.cos(angles), np.sin(angles)])
-    phases = np.stack(np.divmod(np.arange(ABSENT), SIDE), 1) @ waves
-    features = np.concatenate([np.cos(phases), np.sin(phases)], 1) * np.sqrt(2)
-    return (np.vstack([features, rng.normal(size=width)]) / np.sqrt(width)).astype(np.float32)
+def choose_colours(frames: np.ndarray, background: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Greedily, each colour for the foreground that earlier ones leave unexplained.
 
-
-def surroundings(tokens: Array) -> Array:
-    """[..., K, 66]: where the other sprites lie, seen from each one, whatever their colours.
-
-    For sprite i and each wave w, it is the sum over the others j of exp(i w . (cell j - cell i)).
+    A colour's worth is the sum over frames of the root of what it explains. So a small sprite that is
+    always there beats a large one that is seldom there.
     """
-    waves = [
-        (down, right) for down in (0, 1, 2, 3, 5, 8) for right in (-2, -1, 0, 1, 2, 4) if down or right > 0
-    ]
-    phases = np.stack(np.divmod(np.arange(ABSENT), SIDE), 1) @ np.transpose(waves) * 2 * np.pi / 32
-    cells = jnp.asarray(tokens, jnp.int32).at[..., 0].set(ABSENT)
-    cos, sin = (
-        jnp.asarray(np.pad(f(phases), [(0, 1), (0, 0)]), jnp.float32)[cells] for f in (np.cos, np.sin)
-    )
-    other_cos, other_sin = (x.sum(-2, keepdims=True) - x for x in (cos, sin))
-    return 0.7 * jnp.concatenate([cos * other_cos + sin * other_sin, cos * other_sin - sin * other_cos], -1)
+    frame, row, column = np.nonzero(np.linalg.norm(frames - background, axis=-1) > CONTRAST)
+    if not len(frame):
+        return np.zeros((COLOURS, 3), np.float32)
+    chance = 1 / np.bincount(frame)[frame]  # every frame has the same say
+    drawn = rng.choice(len(frame), PIXELS, p=chance / chance.sum())
+    frame, pixels, behind = frame[drawn], frames[frame, row, column][drawn], background[row, column][drawn]
+    colours, counts = np.unique(pixels, axis=0, return_counts=True)
+    colours = colours[np.argsort(-counts, kind="stable")[:CANDIDATES]]
+    covered = np.asarray(jax.jit(coverage)(pixels.T, behind.T, colours.T[..., None]))
+    worth, in_frame = np.sqrt(covered) * (covered > EXPLAINED), np.eye(len(frames), dtype=np.float32)[frame]
+    chosen = []
+    for _ in range(COLOURS):
+        chosen.append(np.sqrt(worth @ in_frame).sum(1).argmax())
+        worth[:, covered[chosen[-1]] > EXPLAINED] = 0
+    return colours[chosen]
 
 
-def token_embedding(codes: int, width: int, cells: bool) -> nn.Embed:
-    """Learned. For `cells` it starts as `cell_features`, and otherwise at random."""
-    start = nn.initializers.constant(cell_features(width)) if cells else embedding_init(width)
-    return nn.Embed(codes, width, embedding_init=start, name="tokens")
+def fit(games: Sequence[np.ndarray], rng: np.random.Generator) -> Scenes:
+    """From each game's frames, uint8 [N, 84, 84, 3]."""
+    scenes = []
+    for frames in (game.astype(np.float32) / 255 for game in games):
+        background = np.median(frames, 0)
+        spread = np.abs(frames - background).mean(0) + SPREAD_FLOOR
+        scenes.append(Scenes(background, spread, choose_colours(frames, background, rng)))
+    return jax.tree.map(lambda *rows: np.stack(rows), *scenes)._replace(margin=np.float32(MARGIN))
+
+
+class Sprites(Tokenizer):
+    tokens, codes = 1 + COLOURS, CODES
+    knows_unseen_games, newer_weights = False, ("margin",)
+
+    def __init__(self, config: Any) -> None:
+        self.relations = cells.surroundings
+        for name, needed in ("codes", self.codes), ("tokens", self.tokens):
+            if getattr(config.tokenizer, name) != needed:
+                raise InputError(f"tokenizer.kind=sprites needs tokenizer.{name}={needed}")
+
+    def init(self, key: Key, games: int) -> dict[str, Tree]:
+        return blank(games)._asdict()
+
+    def fit(self, play: RandomPlay) -> dict[str, Tree]:
+        return fit(play.sample(FRAMES), play.rng)._asdict()
+
+    def encode(self, weights: Tree, frames: Array) -> Array:
+        return tokenize(Scenes(**weights), frames)
+
+    def decode(self, weights: Tree, tokens: Array) -> Array:
+        return decode(Scenes(**weights), tokens)
+
+    def embedding(self, width: int, name: str) -> nn.Module:
+        start = nn.initializers.constant(cells.cell_features(width))
+        return nn.Embed(self.codes, width, embedding_init=start, name=name)
+
+    def head(self, copy_logit: bool, dtype: Any, name: str) -> nn.Module:
+        return cells.CellHead(self.codes, copy_logit, dtype, name=name)

@@ -1,0 +1,97 @@
+"""Table 3: how the pretrained trunk and token head adapt online. The rest of the model always trains."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from jax import Array
+
+from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import Key, Tree
+from tokwm_jax.nets import lora
+from tokwm_jax.runtime import imports
+
+ADAPTED = ("trunk", "token_head")
+
+
+class Adapter(Protocol):
+    """Its trees are dictionaries whose keys are among `ADAPTED`. JAX traces its methods.
+
+    It may also have `begin_game(plastic, game)`, which gives the plastic tree to start that game with.
+    """
+
+    def init(self, pretrained: dict[str, Tree], key: Key) -> tuple[dict[str, Tree], dict[str, Tree]]:
+        """The frozen tree, and the plastic one, which alone is differentiated."""
+
+    def weights(self, frozen: Tree, plastic: Tree, game: Array, known: Array) -> dict[str, Tree]:
+        """The pretrained tree's like, for rows of those games [B]. A game counts only where it is `known`.
+
+        To differ by row, a dense layer may also hold "down" [B, inputs, rank] and "up" [B, rank, outputs].
+        """
+
+
+class Lora:
+    """One for all games, so it is merged into the weights once, before a rollout."""
+
+    def __init__(self, config: Any) -> None:
+        self.rank, self.alpha = config.adapt.rank, config.adapt.alpha
+
+    def init(self, pretrained: dict[str, Tree], key: Key) -> tuple[dict[str, Tree], dict[str, Tree]]:
+        return pretrained, lora.init(pretrained, self.rank, key)
+
+    def weights(self, frozen: Tree, plastic: Tree, game: Array, known: Array) -> dict[str, Tree]:
+        return lora.merge(frozen, plastic, self.alpha)
+
+
+class Whole:
+    """All of it is plastic, as in pretraining, or none."""
+
+    def __init__(self, plastic: bool) -> None:
+        self.plastic = plastic
+
+    def init(self, pretrained: dict[str, Tree], key: Key) -> tuple[dict[str, Tree], dict[str, Tree]]:
+        return ({}, pretrained) if self.plastic else (pretrained, {})
+
+    def weights(self, frozen: Tree, plastic: Tree, game: Array, known: Array) -> dict[str, Tree]:
+        return frozen | plastic
+
+
+FULL = Whole(plastic=True)
+MODES: dict[str, Callable[[Any], Adapter]] = {
+    "lora": Lora,
+    "heads": lambda config: Whole(plastic=False),
+    "full": lambda config: FULL,
+}
+
+
+def make(config: Any) -> Adapter:
+    """From a run's whole configuration."""
+    adapter = imports.part("adapt.mode", config.adapt.mode, MODES, config)
+    if missing := [name for name in ("init", "weights") if not hasattr(adapter, name)]:
+        raise InputError(f"adapt.mode={config.adapt.mode} returned no adapter: it lacks {', '.join(missing)}")
+    return adapter
+
+
+def _parts(model: Tree) -> tuple[Tree, Tree]:
+    """What an adapter governs, and the rest."""
+    own = {name: part for name, part in model.items() if name in ADAPTED}
+    return own, {name: part for name, part in model.items() if name not in own}
+
+
+def split(adapter: Adapter, model: Tree, key: Key) -> tuple[Tree, Tree]:
+    """A pretrained model as frozen and plastic trees."""
+    own, rest = _parts(model)
+    frozen, plastic = adapter.init(own, key)
+    if strays := sorted({*frozen, *plastic} - set(ADAPTED)):
+        raise ValueError(f"init must give dictionaries whose keys are among {ADAPTED}, got {strays[0]!r}")
+    return frozen, rest | plastic
+
+
+def assemble(adapter: Adapter, frozen: Tree, plastic: Tree, game: Array, known: Array) -> Tree:
+    """The model that `split` took apart, for a batch's rows."""
+    own, rest = _parts(plastic)
+    return rest | adapter.weights(frozen, own, game, known)
+
+
+def begin_game(adapter: Adapter, plastic: Tree, game: Array) -> Tree:
+    own, rest = _parts(plastic)
+    return rest | getattr(adapter, "begin_game")(own, game)  # noqa: B009

@@ -1,0 +1,133 @@
+"""What the policy learns from. Each objective draws its batch from replay, and gives a loss on the policy."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core import devices, optim, replay, reward_scale
+from tokwm_jax.core.replay import Places, Replay
+from tokwm_jax.core.reward_scale import RewardScale
+from tokwm_jax.core.types import Key, Metrics, Tree
+from tokwm_jax.method import actor_critic, adapters, imagination, real_transitions
+from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.method.imagination import Dream
+from tokwm_jax.method.model_learning import Windows, gather_windows
+from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.real_transitions import RealBatch
+from tokwm_jax.nets.policy import Decision
+from tokwm_jax.runtime import hosts
+
+
+class Model(NamedTuple):
+    """What a policy's update reads and does not change."""
+
+    frozen: Tree
+    plastic: Tree
+    scale: RewardScale
+
+
+class Outcome(NamedTuple):
+    value: Array
+    metrics: Metrics
+    priority: Array | None = None  # [B], new for the places that the objective drew
+
+
+class Objective(Protocol):
+    rows: int  # in its batch, over all hosts
+
+    def sample(
+        self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int
+    ) -> tuple[Places | None, Any]:
+        """That many batches end to end, balanced over `games`, and their places if it sets priorities."""
+
+    def prepare(self, batch: Any, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Outcome]:
+        """Does the work that needs no gradient, and gives the loss as a function of the policy."""
+
+
+class Imagined:
+    def __init__(self, config: MethodConfig, networks: Networks, legal: np.ndarray) -> None:
+        """`legal` [G, A] is each game's action mask."""
+        self.config, self.targets, self.networks, self.legal = config.imagine, config.targets, networks, legal
+        self.adapter, self.loss, self.rows = (
+            adapters.make(config),
+            actor_critic.make(config),
+            config.imagine.batch,
+        )
+
+    def sample(
+        self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int
+    ) -> tuple[Places, Windows]:
+        """The states to imagine from, with their real context."""
+        siblings = self.config.siblings
+        game = replay.balanced(games, hosts.share(self.rows) // siblings, rng, batches)
+        starts = replay.start_places(store, game, self.config.prioritised, rng)
+        start = gather_windows(self.networks, store, starts, imagination.context_length(self.networks), rng)
+        return jax.tree.map(lambda x: x.repeat(siblings, 0), (starts, start))
+
+    def review(self, model: Tree, policy: Tree, start: Windows, dream: Dream, legal: Array) -> Decision:
+        """The decisions that the policy took in a dream, and its view of the last state: [B, H + 1].
+
+        One pass over all steps, which is cheaper to differentiate than the scan.
+        """
+        tokens = jnp.concatenate([start.rows.tokens, dream.tokens], 1)
+        first = jnp.concatenate([start.rows.first, jnp.zeros(dream.action.shape, bool)], 1)
+        decision = self.networks.decide_over(model, policy, tokens, first, start.game, start.known, legal)
+        return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
+
+    def prepare(self, start: Windows, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Outcome]:
+        config, legal = self.config, jnp.asarray(self.legal)[start.game]
+        weights = adapters.assemble(self.adapter, model.frozen, model.plastic, start.game, start.known)
+        noise = devices.uniform(key, (len(legal), config.horizon, 1 + self.networks.tokenizer.tokens))
+        noise = noise.at[..., 1:].set(noise[:: config.siblings, :, 1:].repeat(config.siblings, 0))
+        dream = imagination.imagine(self.networks, weights, policy, start, legal, noise)
+        done = self.targets.done_probability(dream.done_logit)
+
+        def loss(policy: Tree) -> Outcome:
+            dreamt = start, dream, legal
+            decision = optim.in_pieces(
+                lambda part: self.review(model.plastic, policy, *part), dreamt, config.piece
+            )
+            dreams = actor_critic.judge(config, decision, dream.action, dream.reward, done, legal, start.game)
+            value, metrics = self.loss(dreams)
+            if shaped := [name for name, x in {"the loss": value, **metrics}.items() if jnp.ndim(x)]:
+                raise ValueError(f"{shaped[0]} must be a scalar")
+            return Outcome(value, actor_critic.watched(dreams) | metrics, decision.sigma[:, 0])
+
+        return loss
+
+
+class Real:
+    """Not in the paper: see `real_transitions`."""
+
+    def __init__(self, config: MethodConfig, networks: Networks, legal: np.ndarray) -> None:
+        self.config, self.targets, self.networks, self.legal = config.imagine, config.targets, networks, legal
+        self.rows = config.imagine.real.batch
+
+    def sample(
+        self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int
+    ) -> tuple[None, RealBatch]:
+        return None, real_transitions.sample(self.networks, self.config.real, store, games, rng, batches)
+
+    def prepare(self, played: RealBatch, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Outcome]:
+        game = played.windows.game
+        legal, groups = jnp.asarray(self.legal)[game], actor_critic.groups(self.config, game, len(self.legal))
+        divisors = reward_scale.divisors(model.scale, self.targets.scale_floor)[game]
+
+        def loss(policy: Tree) -> Outcome:
+            decision, rows = real_transitions.review(self.networks, model.plastic, policy, played, legal)
+            value, metrics = real_transitions.loss(
+                self.config, decision, rows, played.log_prob, divisors, legal, groups
+            )
+            return Outcome(value, metrics)
+
+        return loss
+
+
+def make(config: MethodConfig, networks: Networks, legal: np.ndarray) -> list[Objective]:
+    """The first sets the priorities."""
+    every: list[Objective] = [Imagined(config, networks, legal), Real(config, networks, legal)]
+    return [objective for objective in every if objective.rows]

@@ -1,0 +1,72 @@
+"""Trying a user's tokenizer, adapter and objective on shapes alone, so that a faulty one claims no folder."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from tokwm_jax.core import devices, settings
+from tokwm_jax.method import actor_critic, adapters, pretrained
+from tokwm_jax.runs.config import Config
+from tokwm_jax.runs.steps import KEY, MethodSteps, Step
+from tokwm_jax.runtime import imports
+from tokwm_jax.tokenizers import kinds
+
+
+def _trace(step: Step) -> None:
+    jax.make_jaxpr(step.function, axis_env=[(devices.AXIS, 1)])(*step.arguments)
+
+
+def _tokenizer(config: Config) -> None:
+    tokenizer, frames = kinds.make(config), jnp.zeros((3, *config.frame), jnp.uint8)
+    weights = jax.eval_shape(lambda key: tokenizer.init(key, 1), KEY)
+    if not isinstance(weights, dict):
+        raise TypeError(f"init must give a dictionary, got {type(weights).__name__}")
+    tokens = jax.eval_shape(tokenizer.encode, weights, frames)
+    if tokens.shape != (3, tokenizer.tokens) or not jnp.issubdtype(tokens.dtype, jnp.integer):
+        found = f"{tokens.dtype} {list(tokens.shape)}"
+        raise ValueError(f"encode must give whole numbers [3, {tokenizer.tokens}] for 3 frames, got {found}")
+    decoded = jax.eval_shape(tokenizer.decode, weights, tokens)
+    if decoded.shape != frames.shape or not jnp.issubdtype(decoded.dtype, jnp.floating):
+        raise ValueError(
+            f"decode must give floats {list(frames.shape)}, got {decoded.dtype} {list(decoded.shape)}"
+        )
+    pretrained.shapes(config, 1)  # its embedding and head
+
+
+def _adapter(config: Config) -> None:
+    steps = MethodSteps(settings.replace(config, {"imagine.objective": "actor_critic"}))
+    _trace(steps.model_update())
+    if hasattr(adapter := steps.agent.adapter, "begin_game"):
+        before = steps.params.plastic
+        after = jax.eval_shape(lambda plastic: adapters.begin_game(adapter, plastic, jnp.int32(0)), before)
+        if jax.tree.map(jnp.shape, after) != jax.tree.map(jnp.shape, before):
+            raise ValueError("begin_game must keep the names and shapes of the plastic tree")
+
+
+def _objective(config: Config) -> None:
+    _trace(MethodSteps(config).policy_update())
+
+
+def make(config: Config, online: bool) -> None:
+    """Calls the factories, which name their own faults. `online` is whether the second stage runs."""
+    kinds.make(config)
+    if online:
+        adapters.make(config)
+        actor_critic.make(config)
+
+
+def own(config: Config) -> dict[str, str]:
+    """The settings that name a user's `module:factory`."""
+    return {key: x for key, x, field in settings.walk(config) if field.metadata["rule"].factory and ":" in x}
+
+
+def check(config: Config, online: bool) -> None:
+    make(config, online)
+    plain, trials = dataclasses.replace(config, attention="xla"), {"tokenizer.kind": _tokenizer}
+    if online:
+        trials |= {"adapt.mode": _adapter, "imagine.objective": _objective}
+    for key, name in own(config).items():
+        if key in trials:
+            with imports.blamed(f"{key}={name}"):
+                trials[key](plain)

@@ -1,0 +1,41 @@
+"""The tokenizer's settings. All but `kind` and `codes` are the VQ-VAE's."""
+
+import dataclasses
+
+from tokwm_jax.core.settings import chosen, stated
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerConfig:
+    kind: str = stated(
+        "vqvae",
+        "codes for patches, or the places of sprites' colours",
+        choices=("vqvae", "sprites"),
+        factory=True,
+    )
+    tokens: int = stated(16, "tokens K of a frame, a square number", at_least=1, at_most=400)
+    codes: int = stated(512, "codebook size V", at_least=2, at_most=32768)
+    width: int = stated(512, "size of a code vector", at_least=1)
+    channels: int = chosen(128, "channels of the 21x21 map; the 42x42 map has half", at_least=2)
+    blocks: int = chosen(2, "residual 3x3 convolution blocks on the 21x21 map, each way", at_least=0)
+    decoder_context: bool = chosen(
+        False, "the decoder also sees a patch's position and the whole frame's codes"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerLearningConfig:
+    epochs: float = stated(100.0, "frames drawn, in multiples of the training set", above=0)
+    batch: int = stated(256, "frames in a batch", at_least=1)
+    rate: float = stated(3e-4, "learning rate of encoder and decoder", at_least=0)
+    weight_decay: float = stated(1e-4, "their weight decay", at_least=0)
+    commitment: float = stated(0.1, "weight of the commitment loss", at_least=0)
+    codebook: str = chosen(
+        "ema", "train the codebook by moving averages, or by gradient", choices=("ema", "gradient")
+    )
+    ema_decay: float = stated(0.8, "decay of the codebook's moving averages", above=0, below=1)
+    codebook_rate: float = stated(1e-4, "learning rate of the codebook, when trained by gradient", at_least=0)
+    revive_after: int = chosen(
+        20, "updates without use after which a code is moved onto the data; 0 is never", at_least=0
+    )
+    motion_weight: float = stated(1.0, "weight of moving pixels in the MSE; 1 is plain MSE", above=0)

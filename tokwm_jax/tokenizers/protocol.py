@@ -1,0 +1,84 @@
+"""What the method asks of a tokenizer. Ours and a user's come through this one door."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tokwm_jax.core.types import FRAME_SHAPE, Key, Metrics, Tree
+from tokwm_jax.nets.layers import embed
+from tokwm_jax.nets.world_model import TokenHead
+
+MOVED = 0.05  # a pixel has moved when a channel differs from the frame before by more than this
+
+Update = Callable[[Tree, int, np.random.Generator], tuple[Tree, Metrics]]  # state, updates done, luck
+
+
+class RandomPlay(Protocol):
+    """The training part of pretraining's data, and the luck to fit it with."""
+
+    key: Key
+    rng: np.random.Generator
+
+    def sample(self, count: int) -> list[np.ndarray]:
+        """That many frames of each game, uint8 [count, *frame]. Every host gets the same."""
+
+    def size(self) -> int:
+        """Frames in all, over all hosts."""
+
+    def batch(self, count: int, rng: np.random.Generator, earlier: bool) -> tuple[np.ndarray, np.ndarray]:
+        """This host's share of a balanced batch. Then the frames before those, or else the same again."""
+
+    def train(self, state: Tree, update: Update, updates: int) -> Tree:
+        """Runs the updates with logs and checkpoints, and goes on from the newest."""
+
+
+class Tokenizer(abc.ABC):
+    """It holds no weights. `init`, `encode` and `decode` are traced by JAX."""
+
+    tokens: int  # K, in a frame
+    codes: int  # V
+    grid: tuple[int, int] | None = None  # rows and columns, if the tokens tile the frame in reading order
+    frame: tuple[int, int, int] = FRAME_SHAPE  # the shape that it takes; the games' is `config.frame`
+
+    knows_unseen_games = True  # whether it can encode a game that it was not fitted on
+    relations: Callable[[Array], Array] | None = None  # [N, K] to the features of `policy.surroundings`
+    learner: Any = None  # where gradient steps fit it: the `init` and `step` whose cost is counted
+    newer_weights: tuple[str, ...] = ()  # those that an earlier release's checkpoints lack
+
+    @abc.abstractmethod
+    def init(self, key: Key, games: int) -> dict[str, Tree]:
+        """Weights of the names, shapes and types that `fit` gives for that many games."""
+
+    @abc.abstractmethod
+    def fit(self, play: RandomPlay) -> dict[str, Tree]:
+        """The weights. A resumed pretraining calls it again, so its luck must come from `play`."""
+
+    @abc.abstractmethod
+    def encode(self, weights: Tree, frames: Array) -> Array:
+        """uint8 [B, *frame] to whole numbers [B, K] below V."""
+
+    @abc.abstractmethod
+    def decode(self, weights: Tree, tokens: Array) -> Array:
+        """[B, K] to floats [B, *frame] in [0, 1]."""
+
+    def embedding(self, width: int, name: str) -> nn.Module:
+        """A module from tokens [..., K] to [..., K, width], for the model and for the policy."""
+        return embed(self.codes, width, name)
+
+    def head(self, copy_logit: bool, dtype: Any, name: str) -> nn.Module:
+        """A module from the model's outputs [B, T, K, width] and the present tokens to the next logits."""
+        return TokenHead(self.codes, copy_logit, dtype, name=name)
+
+
+def to_unit(frames: Array) -> Array:
+    return frames.astype(jnp.float32) / 255
+
+
+def moving_pixels(frames: Array, earlier: Array) -> Array:
+    """bool [B, height, width, 1]."""
+    return (jnp.abs(to_unit(frames) - to_unit(earlier)) > MOVED).any(-1, keepdims=True)
