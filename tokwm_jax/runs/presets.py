@@ -133,7 +133,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "games": ("Krull", "MsPacman"),
         "steps_per_game": 32_000,
         "env.life_loss_ends_episode": True,
-        "evaluation.every": 16_000,
+        "evaluation.every": 0,
         "evaluation.episodes": 5,
         "evaluation.just_trained_episodes": 8,
         "evaluation.max_steps": 2500,  # a player that stands still in Krull never dies
@@ -210,7 +210,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 _NO_COOLDOWN: dict[str, Any] = {"pretrain.model.cooldown": 0.0}
 RETUNED: dict[str, dict[str, Any]] = {
     "probe": _NO_COOLDOWN,
-    "quick": _NO_COOLDOWN | {"evaluation.episodes": 8, "evaluation.just_trained_episodes": 0},
+    "quick": _NO_COOLDOWN
+    | {"evaluation.every": 16_000, "evaluation.episodes": 8, "evaluation.just_trained_episodes": 0},
     "laptop": _NO_COOLDOWN | {"evaluation.episodes": 10},
     "paper": _NO_COOLDOWN
     | {
