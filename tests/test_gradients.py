@@ -16,7 +16,7 @@ from tokwm_jax.method import adapters, model_learning, objectives
 from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
-from tokwm_jax.nets import policy
+from tokwm_jax.nets import layers, policy
 from tokwm_jax.runtime import checkpoint
 
 GAMES = [games.load("probe:catch"), games.load("probe:shoot")]
@@ -185,3 +185,13 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole():
 def test_the_cooldown_ends_pretraining_at_a_rate_near_zero():
     config = tiny(pretrain__model__cooldown=0.25).pretrain.model
     assert [config.rate_factor(done) for done in (0, 12, 13, 15)] == [1, 1, 0.75, 0.25]
+
+
+@pytest.mark.parametrize(
+    "layer", [layers.Dense(1, dtype=jnp.bfloat16), layers.Conv(1, (1, 1), dtype=jnp.bfloat16)]
+)
+def test_a_bias_sums_its_gradient_in_float32(layer):
+    x = np.ones((3, 41, 41, 1), "f")
+    params = layer.init(KEY, x)
+    gradient = jax.jit(jax.grad(lambda params: layer.apply(params, x).astype("f").sum()))(params)
+    assert gradient["params"]["bias"] == 3 * 41 * 41 and layer.apply(params, x).dtype == jnp.bfloat16

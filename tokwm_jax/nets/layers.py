@@ -23,14 +23,28 @@ def _product_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Arra
 _product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_gradient)
 
 
+def _keep_bias(x: Array, kernel: Array, bias: Array, dtype: Any) -> tuple[Array, Array, Array]:
+    """A bias stays in float32. Its gradient is a sum over the batch, which bfloat16 can get wrong by half."""
+    return x.astype(dtype or kernel.dtype), kernel.astype(dtype or kernel.dtype), bias
+
+
+class Conv(nn.Conv):
+    promote_dtype: Any = _keep_bias
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return super().__call__(x).astype(self.dtype or jnp.float32)
+
+
 class Dense(nn.Dense):
     """With a low-rank term for each row of the batch, if an adapter has put one beside its kernel."""
 
     dot_general: Any = lambda x, kernel, *_, **__: _product(x, kernel)
+    promote_dtype: Any = _keep_bias
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        y = super().__call__(x)
+        y = super().__call__(x).astype(self.dtype or jnp.float32)
         if not self.has_variable("params", "down"):
             return y
         down, up = (self.variables["params"][name].astype(y.dtype) for name in ("down", "up"))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from einops import rearrange
 from jax import Array
 
-from tokwm_jax.nets.layers import Dense, embedding_init
+from tokwm_jax.nets.layers import Conv, Dense, embedding_init
 from tokwm_jax.tokenizers.config import TokenizerConfig
 from tokwm_jax.tokenizers.protocol import to_unit
 
@@ -40,8 +40,8 @@ class Residual(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for _ in range(self.blocks):
-            h = nn.Conv(x.shape[-1], (3, 3), dtype=self.dtype)(nn.gelu(nn.LayerNorm(dtype=self.dtype)(x)))
-            x += nn.Conv(x.shape[-1], (3, 3), dtype=self.dtype)(nn.gelu(h))
+            h = Conv(x.shape[-1], (3, 3), dtype=self.dtype)(nn.gelu(nn.LayerNorm(dtype=self.dtype)(x)))
+            x += Conv(x.shape[-1], (3, 3), dtype=self.dtype)(nn.gelu(h))
         return x
 
 
