@@ -98,6 +98,8 @@ def test_a_config_file_starts_from_a_preset(preset, tmp_path):
         ("--pretrained ~nobody-at-all/x", "names no user's home"),
         ("--workdir runs[1]", "the path holds '['"),
         ("--config absent.json", "cannot read absent.json"),
+        ("--config.agent=impala --config.impala.batch=17", "a game gives 16 unrolls of 4 steps"),
+        ("--config.env.unroll=1e8 --config.replay_capacity=1e9", "env.unroll or the number"),
         ("--minutes 0", "expected a number above 0"),
         ("--minutes nan", "expected a number above 0"),
         ("--json", "--json goes with --dry-run"),

@@ -13,6 +13,7 @@ from tokwm_jax.core import streams
 from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
 from tokwm_jax.runs import agents
+from tokwm_jax.runs.checked import Checked
 from tokwm_jax.runtime import checkpoint
 
 EXAMPLE = "examples.table_agent:make"
@@ -92,3 +93,33 @@ def test_a_faulty_agent_is_named_and_claims_no_folder(name, message, tmp_path, c
         main(["continual", "--config=probe", f"--config.agent={name}", f"--workdir={tmp_path / 'run'}"]) == 2
     )
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("actions", "message"),
+    [
+        ([0, 1], "act gave 1, and the legal actions are"),
+        ([3.5, 0], "act gave 3.5"),
+        ([0], "must give 2 actions"),
+    ],
+)
+def test_a_users_wrong_actions_are_named(actions, message):
+    agent, no = RandomAgent(), np.zeros(2, bool)
+    agent.act = lambda *given: (actions, (), ())
+    step, task = tokwm_jax.Step(no, no, no, no, no), tokwm_jax.Task(0, True, games.load("probe:catch").legal)
+    with pytest.raises(tokwm_jax.InputError, match=f"mine:make: .*{message}"):
+        Checked(agent, "mine:make").act({}, (), step, task, None)
+
+
+@pytest.mark.parametrize(
+    ("host", "message"),
+    [
+        ({"a": np.zeros(3)}, r"host/a from \(2,\) to \(3,\)"),
+        ({"a": np.zeros(2), "b": 1}, "host/b from absent"),
+    ],
+)
+def test_a_users_state_may_not_change_its_shape(host, message):
+    agent = RandomAgent()
+    agent.learn = lambda state, *rest: (state._replace(host=host), {})
+    with pytest.raises(tokwm_jax.InputError, match=message):
+        Checked(agent, "mine:make").learn(tokwm_jax.AgentState({}, {}, {"a": np.zeros(2)}), *[None] * 4)

@@ -221,3 +221,30 @@ def test_metrics_are_averaged_and_a_broken_loss_is_named(tmp_path):
     log.close()
     assert json.loads(log.journal.path.read_text()) == {"step": 2, "game": "Hero", "loss": 1.5}
     assert b"loss" in next((tmp_path / "tensorboard" / "train").iterdir()).read_bytes()
+
+
+def test_after_a_kill_tensorboard_shows_each_scalar_once(tmp_path, monkeypatch):
+    shown = []
+
+    def event(log, step, summary=None, session_log=None):
+        """TensorBoard's rule: a start hides all from its step on."""
+        if session_log:
+            shown[:] = [entry for entry in shown if entry[0] < step]
+        shown.extend((step, value.tag) for value in (summary.value if summary else ()))
+
+    monkeypatch.setattr(MetricsLog, "_event", event)
+    log = MetricsLog(tmp_path, "train")
+    log.plot({"loss": 1}, 4)
+    log.plot({"loss": 1}, 8)
+    saved = json.loads(json.dumps(log.state()))
+    log.plot({"evaluation": 1}, 8)
+    MetricsLog(tmp_path, "train", saved, 8).plot({"evaluation": 1}, 8)
+    assert shown == [(4, "loss"), (8, "loss"), (8, "evaluation")]
+
+
+def test_a_checkpoint_does_not_name_its_path(tmp_path):
+    checkpoint.write(tmp_path / "saved", {"a": np.ones(2)}, {})
+    assert not [
+        file for file in tmp_path.rglob("*") if file.is_file() and bytes(tmp_path) in file.read_bytes()
+    ]
+    assert checkpoint.read(tmp_path / "saved").arrays["a"].tolist() == [1, 1]

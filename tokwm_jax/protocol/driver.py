@@ -18,7 +18,7 @@ from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.protocol.scorer import CONTROLS, Scorer
 from tokwm_jax.runtime import checkpoint, files, hosts, interrupt, replicas
 from tokwm_jax.runtime.clock import Clock
-from tokwm_jax.runtime.logs import Journal, MetricsLog
+from tokwm_jax.runtime.logs import Journal, MetricsLog, checksum
 from tokwm_jax.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ class Position:
     evaluation_steps: int = 0
     resumed_at: list[int] = dataclasses.field(default_factory=list)
     evaluation_rows: int = 0
+    evaluation_checksum: int | None = None  # of those rows; release 0.1.0 stored none
     metrics: dict[str, Any] | None = None
 
 
@@ -89,6 +90,8 @@ class Driver:
             )
         if found < saved:
             raise InputError(f"{path} has {found} rows, and had {saved} when the run was saved; restore it")
+        if self.position.evaluation_checksum not in (None, checksum(path, saved)):
+            raise InputError(f"the first {saved} rows of {path} are not those that the run saved; restore it")
         return Journal(path, saved)
 
     def run(self) -> dict[str, Any]:
@@ -199,6 +202,7 @@ class Driver:
 
     def _save(self) -> None:
         self.position.evaluation_rows, self.position.metrics = self.evaluations.rows, self.metrics.state()
+        self.position.evaluation_checksum = checksum(self.evaluations.path, self.evaluations.rows)
         if abilities(self.agent).replicated:
             params, training = replicas.realigned((self.state.params, self.state.training))
             self.state = AgentState(params, training, self.state.host)

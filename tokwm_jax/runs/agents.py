@@ -19,6 +19,7 @@ from tokwm_jax.method.lent import Pretrained
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.protocol.config import ProtocolConfig
+from tokwm_jax.runs.checked import Checked
 from tokwm_jax.runtime import imports
 
 
@@ -79,4 +80,4 @@ def build(config: Settings, games: Sequence[Game], weights: Weights | None = Non
         raise InputError(
             f"{config.agent}: modes must be {' or '.join(map(repr, MODES))}, got {agent.modes!r}"
         )
-    return agent
+    return Checked(agent, config.agent)

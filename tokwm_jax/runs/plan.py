@@ -50,6 +50,17 @@ def check_batches(config: Config, pretraining: bool, online: bool) -> None:
         settings.require_multiple(key, values[key], of, count * siblings)
 
 
+def _check_budget(config: Config) -> None:
+    sizes = config.impala
+    if (
+        unrolled := config.steps_per_game // config.env.count // sizes.unroll * config.env.count
+    ) < sizes.batch:
+        raise InputError(
+            f"{config.agent} would never update: a game gives {unrolled} unrolls of {sizes.unroll} steps, "
+            f"and impala.batch is {sizes.batch}; lower it or impala.unroll, or raise steps_per_game"
+        )
+
+
 def make(config: Config, pretraining: bool, online: bool) -> Plan:
     """For the stages that the command has to run."""
     games, method = len(config.distinct_games), agents.has_world_model(config) or pretraining
@@ -64,6 +75,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         )  # it is copied
         plan = plan._replace(host=plan.host + emulators + rollout, disk=1e6)
     if online and config.agent in agents.BASELINES:
+        _check_budget(config)
         return _with_baseline(plan, config)
     if not method:
         return plan

@@ -65,6 +65,10 @@ def write(path: Path, tree: Tree, facts: dict[str, Any]) -> None:
             except ValueError as error:  # how TensorStore reports the operating system's errors
                 full = [code for code in files.DISK_FULL if os.strerror(code) in str(error)]
                 raise OSError(full[0] if full else errno.EIO, str(error)[:200], str(path)) from error
+        for note in folder.glob(
+            "arrays/commit_success.txt"
+        ):  # Orbax names the path in it, and folders get shared
+            note.write_text("Checkpoint commit was successful")
         files.write_json(folder / "facts.json", facts)
         written = sorted(filter(Path.is_file, folder.rglob("*")))
         hashes = {file.relative_to(folder).as_posix(): _file_digest(file) for file in written}

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,12 @@ from tokwm_jax.runtime import files
 
 LABELS = ("step", "game")  # a row's own fields, which no metric may replace
 MOST_WAITING = 1000
+
+
+def checksum(path: Path, rows: int) -> int:
+    """Of a journal's first rows, whatever an editor has done to its spaces, line ends and encoding."""
+    lines = files.read_lines(path)[:rows] if rows else []
+    return zlib.crc32("".join("".join(line.split()) for _, line in lines).encode())
 
 
 class Journal:
@@ -52,12 +59,17 @@ class MetricsLog:
         board.mkdir(parents=True, exist_ok=True)
         # Not a SummaryWriter: its thread would lose rows in a kill, and hide a full disk from us.
         self._board = EventsWriter(str(board / "events"))
-        # This makes TensorBoard hide the rows that came after the checkpoint.
-        self._event(step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
+        # This makes TensorBoard hide all from the checkpoint's step on, since some of that step's scalars
+        # may be written again. Those that the checkpoint knew of are put back.
+        self._newest: tuple[int, dict[str, float]] = step, {}
+        known = (saved or {}).get("plotted")
+        self._event(step + (known is None and step > 0), session_log=SessionLog(status=SessionLog.START))
+        if known and known[0] == step:
+            self.plot(known[1], step)
 
     def state(self) -> dict[str, Any]:
         self.settle()
-        return {"rows": self.journal.rows, "sums": dict(self._sums)}
+        return {"rows": self.journal.rows, "sums": dict(self._sums), "plotted": self._newest}
 
     def add(self, metrics: Metrics, step: int) -> None:
         """Values on a device stay there until they are needed, so that the host does not wait for them."""
@@ -95,6 +107,7 @@ class MetricsLog:
         return means
 
     def plot(self, scalars: Mapping[str, float], step: int) -> None:
+        self._newest = step, (self._newest[1] if self._newest[0] == step else {}) | dict(scalars)
         values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
         self._event(step, summary=Summary(value=values))
 
