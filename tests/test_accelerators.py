@@ -45,6 +45,7 @@ SHAPES = pytest.mark.parametrize("steps, slots, window", [(8, 17, 8), (3, 17, 3)
 
 
 @SHAPES
+@pytest.mark.slow
 def test_flash_padding_changes_nothing(steps, slots, window, monkeypatch):
     """JAX's own attention stands in for the kernel."""
     attend, lengths = jax.nn.dot_product_attention, []
@@ -98,6 +99,7 @@ def test_type_and_kernel_follow_the_device(backend, capable, changes, dtype, ker
     "fault, warning",
     [(None, ""), ("wrong", "result is wrong"), ("raises", "no engine"), ("cached", "no engine")],
 )
+@pytest.mark.slow
 def test_a_kernel_that_fails_its_trial_is_not_used(fault, warning, monkeypatch):
     attend, warnings = jax.nn.dot_product_attention, []
 
@@ -135,6 +137,7 @@ def test_every_paper_step_lowers(platform, kernel, monkeypatch):
         assert ("cudnn$fmha" in text) == (kernel == "cudnn" and not name.startswith("tokeniz")), name
 
 
+@pytest.mark.slow
 def test_the_bfloat16_check_passes_cudnns_rules(monkeypatch):
     """Tracing runs JAX's checks of the kernel's shapes, as on an Ampere GPU. Nothing is compiled."""
     monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
@@ -155,6 +158,7 @@ def test_the_bfloat16_check_passes_cudnns_rules(monkeypatch):
     assert sum("dot_product_attention" in text for text in traced) == 4
 
 
+@pytest.mark.slow
 def test_the_trial_and_the_benchmark_know_the_shapes_that_acting_and_imagination_use():
     config = resolve("paper")
     real = checks.attention_shapes(config)

@@ -130,6 +130,7 @@ def test_the_accelerator_benchmark_writes_after_each_part_and_outlives_a_failure
     assert "MemoryError: no room" in str(benchmark_tables.accelerator_checks([more]))
 
 
+@pytest.mark.slow
 def test_the_cudnn_check_names_the_shape_that_fails(monkeypatch):
     attend = jax.nn.dot_product_attention
 
@@ -145,6 +146,7 @@ def test_the_cudnn_check_names_the_shape_that_fails(monkeypatch):
 
 
 @pytest.mark.parametrize("changes", [{"agent": "clear"}, {"agent": "random"}, {}])
+@pytest.mark.slow
 def test_the_cost_of_laptop_with_any_agent(changes):
     found = cost.measure(resolve("laptop", changes), None)["gflop"]
     assert len(found) == {"clear": 2, "random": 0, None: 5}[changes.get("agent")] and all(found.values())

@@ -163,6 +163,7 @@ def test_a_disk_that_fills_gives_one_line_and_the_run_can_go_on(tmp_path, capsys
     assert main(command) == 0
 
 
+@pytest.mark.slow
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):
     assert main(["continual", "--dry-run", "--config", "smoke", "--workdir", str(tmp_path / "run")]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
@@ -174,6 +175,7 @@ def dry_run(capsys, *words):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_paper_preset_has_the_updates_to_learn_and_fits_a_small_card(capsys):
     found = dry_run(capsys, "paper", "--config.precision=bfloat16")
     assert found["model_updates"] == found["policy_updates"] == 6 * 25_000
@@ -181,6 +183,7 @@ def test_the_paper_preset_has_the_updates_to_learn_and_fits_a_small_card(capsys)
     assert max(found["device_bytes"].values()) < 0.75 * 16e9  # JAX takes three quarters of a card
 
 
+@pytest.mark.slow
 def test_the_gpu_preset_is_twenty_minutes_at_100_teraflops_with_the_papers_networks(capsys):
     assert 18 < dry_run(capsys, "gpu")["flops"] / 100e12 / 60 < 21
     gpu, paper = resolve("gpu"), resolve("paper")
@@ -199,12 +202,14 @@ def test_the_gpu_preset_is_twenty_minutes_at_100_teraflops_with_the_papers_netwo
         ("progress_compress", 8, ["act", "policy_update", "fisher", "compress_update"]),
     ],
 )
+@pytest.mark.slow
 def test_a_dry_run_counts_every_agents_work(agent, updates, steps, capsys):
     found = dry_run(capsys, "smoke", f"--config.agent={agent}")
     assert (found["policy_updates"], list(found["work"])) == (updates, steps)
     assert bool(found["flops"]) == bool(steps) and found["evaluation_episodes"] == 24
 
 
+@pytest.mark.slow
 def test_sprite_tokens_take_no_updates(capsys):
     found = dry_run(capsys, "laptop")
     assert (found["tokenizer_updates"], found["policy_updates"]) == (0, 24_000)

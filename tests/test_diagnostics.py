@@ -17,6 +17,7 @@ from tokwm_jax.method.agent import Params
 from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import ModelLearner
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.method.objectives import Model
 
 
 def test_model_figures_by_hand():
@@ -64,7 +65,7 @@ def test_validation_scores_each_transition_once():
     tokens = time[..., None] // 2 % 32
     replay.add(store, 0, replay.Rows(tokens, time % 18, time, time % 10 == 0, time < 0, time < 0))
     blank = randomised(pretrained.shapes(config, 1).model, scale=0)  # uniform tokens, and no reward
-    (found,) = model.validate(learner, blank, reward_scale.initial(1), store, [COUNTING]).values()
+    (found,) = model.validate(learner, Model({}, blank, reward_scale.initial(1)), store, [COUNTING]).values()
     assert found["transitions"] == 225
     expected = math.sqrt(sum(t * t for t in range(251) if t % 10) / 225)
     assert_allclose([found["perplexity"], found["reward_rmse"]], [32, expected], rtol=1e-5)

@@ -44,6 +44,7 @@ def test_a_step_sees_its_window_within_its_episode_and_never_the_future():
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_no_gradient_from_the_future_in_model_policy_or_task_module():
     networks, model, policy = build(policy__frame_layers=1)
     batch = random_windows(1, LENGTH, 32)
@@ -65,6 +66,7 @@ def test_no_gradient_from_the_future_in_model_policy_or_task_module():
         assert np.flatnonzero(np.abs(table["embedding"]).sum(-1))[-2:].tolist() == [4, 5]
 
 
+@pytest.mark.slow
 def test_the_action_changes_every_token_of_the_next_frame_but_not_the_policy():
     networks, model, policy = build()
     batch, run = (
@@ -176,6 +178,7 @@ def test_imagination_is_one_scan_whose_carry_does_not_grow_with_the_horizon():
     assert carried(15) == carried(150) != []
 
 
+@pytest.mark.slow
 def test_bfloat16_stays_close_to_float32():
     batch, outputs = random_windows(2, 5, 32), []
     for precision in ("float32", "bfloat16"):

@@ -32,6 +32,7 @@ def test_a_pretrained_model_loads_whole_or_is_refused_by_name(model, tmp_path):
 
 
 @pytest.mark.parametrize("codebook", ["ema", "gradient"])
+@pytest.mark.slow
 def test_the_tokenizer_separates_frames_and_trains_all_its_parts(codebook):
     config = tiny(
         tokenizer__blocks=1, tokenizer__decoder_context=True, pretrain__tokenizer__codebook=codebook

@@ -62,6 +62,7 @@ def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and
     assert main(["play", str(tmp_path), "--steps=2", "--video", str(tmp_path / "play.gif")]) == 0
 
 
+@pytest.mark.slow
 def test_an_adapter_by_row_equals_merging_each_rows_own():
     config = tiny(adapt__mode="examples.own_adapter:make", adapt__rank=2, adapt__alpha=6)
     agent = make_agent(config, [games.load(name) for name in config.games])
