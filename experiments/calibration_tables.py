@@ -7,7 +7,6 @@ from typing import Any
 from experiments.benchmark_tables import Table
 
 FOLDER = Path(__file__).parent / "results" / "calibration"
-PRESETS = ("probe", "quick", "laptop")
 
 
 def _read(preset: str, name: str) -> dict[str, Any]:
@@ -40,7 +39,7 @@ def rates() -> Table:
 
 def seconds() -> Table:
     phases, rows = ("pretraining", "training", "evaluation"), []
-    for preset in PRESETS:
+    for preset in "quick", "laptop":
         spent = _read(preset, "run")["seconds"]
         share = spent["evaluation"] / sum(spent.values())
         rows.append([f"`{preset}`", *(f"{spent[phase] / 60:.1f}" for phase in phases), f"{share:.0%}"])
