@@ -30,7 +30,8 @@ class Watched:
 
     def act(self, params, carry, step, task, key):
         result = self.agent.act(params, carry, step, task, key)
-        assert result[0].shape == step.first.shape and task.legal[np.asarray(result[0])].all()
+        legal = np.broadcast_to(task.legal, (len(step.first), 18))  # an evaluation may mix games
+        assert result[0].shape == step.first.shape and legal[np.arange(len(legal)), result[0]].all()
         return result
 
     def learn(self, state, rollout, *rest):

@@ -39,7 +39,7 @@ class ProgressCompress(OnlineEwc):
 
     def act(self, params: Tree, carry: Tree, step: Step, task: Task, key: Key) -> tuple[Array, Tree, Output]:
         # Only training tells this agent the game, since its one mode of evaluation is "agnostic".
-        return super().act(params["active" if task.known.any() else "base"], carry, step, task, key)
+        return super().act(params["active" if np.any(task.known) else "base"], carry, step, task, key)
 
     def begin_game(self, state: AgentState, rng: np.random.Generator) -> AgentState:
         base = state.params["base"]
