@@ -11,6 +11,7 @@ from tokwm_jax.cli.main import main
 @pytest.mark.slow
 def test_the_pipeline_learns_the_game_that_pays_only_on_its_terminal_step(tmp_path):
     changes = {"seed": 7, "games": "probe:shoot", "steps_per_game": 12_000, "pretrain.model.updates": 800}
+    changes |= {"evaluation.every": 0, "evaluation.episodes": 128}
     overrides = [f"--config.{key}={value}" for key, value in changes.items()]
     assert main(["continual", "--config", "probe", "--workdir", str(tmp_path), *overrides]) == 0
 
