@@ -18,6 +18,10 @@ class ImpalaConfig:
     epsilon: float = stated(0.01, "RMSProp's epsilon, outside the root", above=0)
     clip: float = stated(40.0, "largest gradient norm", above=0)
 
+    def whole_unrolls(self, envs: int, steps: int) -> int:
+        """Those that a game's `steps` give, shared over `envs`."""
+        return steps // envs // self.unroll * envs
+
 
 @dataclasses.dataclass(frozen=True)
 class EwcConfig:

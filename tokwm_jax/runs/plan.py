@@ -52,9 +52,8 @@ def check_batches(config: Config, pretraining: bool, online: bool) -> None:
 
 def _check_budget(config: Config) -> None:
     sizes = config.impala
-    if (
-        unrolled := config.steps_per_game // config.env.count // sizes.unroll * config.env.count
-    ) < sizes.batch:
+    unrolled = sizes.whole_unrolls(config.env.count, config.steps_per_game)
+    if unrolled < sizes.batch:
         raise InputError(
             f"{config.agent} would never update: a game gives {unrolled} unrolls of {sizes.unroll} steps, "
             f"and impala.batch is {sizes.batch}; lower it or impala.unroll, or raise steps_per_game"

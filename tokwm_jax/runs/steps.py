@@ -149,7 +149,7 @@ class BaselineSteps:
 
     def online_calls(self) -> dict[str, int]:
         config = self.config
-        unrolled = config.steps_per_game // config.env.count // config.impala.unroll * config.env.count
+        unrolled = config.impala.whole_unrolls(config.env.count, config.steps_per_game)
         updates = config.visits * (unrolled // config.impala.batch)
         compressing = updates // 2 * ("compress_update" in self.names)
         fisher = (config.visits - 1) * config.ewc.batches
