@@ -199,7 +199,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation.just_trained_episodes": 32,
         "evaluation.max_steps": 3000,
         "pretrain.steps_per_game": 24_000,
-        # At Table 14's rates, the work goes further in more and smaller updates.
+        # Table 14's rates are low, so the work is spent on more and smaller updates. This is untried.
         "pretrain.model.batch": 128,
         "pretrain.model.updates": 6000,
     },
