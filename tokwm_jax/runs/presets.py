@@ -187,11 +187,18 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "minatar": _GRID
     | {
-        "games": ("minatar:breakout", "minatar:space_invaders", "minatar:freeway"),
+        # Not Freeway: after other games, no agent finds its first reward in time.
+        "games": ("minatar:breakout", "minatar:space_invaders", "minatar:asterix"),
         "steps_per_game": 92_000,
         "evaluation.episodes": 32,
         "evaluation.just_trained_episodes": 64,
         "evaluation.max_steps": 5000,
+        # The best for the final score, on a tuning seed, at 20,000 steps a game.
+        "impala.rate": 5e-3,
+        "impala.discount": 0.9,
+        "impala.entropy_weight": 0.02,
+        "ewc.weight": 3e4,
+        "clear.policy_weight": 0.1,
     },
     "laptop": _SMALL
     | {

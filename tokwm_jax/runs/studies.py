@@ -35,16 +35,22 @@ def imagination() -> Study:
 
 
 def minatar() -> Study:
-    """Three games in turn, at 32,000 real steps each. The method spends 8,000 of them on pretraining."""
-    arms = table_4({"steps_per_game": 32_000, "evaluation.every": 16_000})
-    longer = {"steps_per_game": 320_000, "evaluation.every": 160_000}
+    """Three games in turn, at 20,000 real steps each. The method spends 8,000 of them on pretraining."""
+    arms = table_4({"steps_per_game": 20_000, "evaluation.every": 10_000})
+    longer = {"steps_per_game": 200_000, "evaluation.every": 100_000, "impala.discount": 0.97}
     arms |= {
         **{mode: {"adapt.mode": mode} for mode in ("full", "per_game", "mixture")},
-        **{f"dreamed_{starts}": {"rehearsal.starts": starts} for starts in (16, 256)},
+        "dreamed": {"rehearsal.starts": 256},
         "unseen": {"adapt.mode": "per_game", "pretrain.games": "minatar:breakout,minatar:space_invaders"},
         **{f"{name}_10x": {"agent": name, **longer} for name in ("impala", "clear")},
     }
-    overrides = {"steps_per_game": 24_000, "evaluation.every": 12_000, "evaluation.max_steps": 2500}
+    overrides = {
+        "steps_per_game": 12_000,
+        "pretrain.model.updates": 8000,
+        "evaluation.every": 6000,
+        "evaluation.max_steps": 2500,
+        "clip_steps": 0,
+    }
     return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
 
 
