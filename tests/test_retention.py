@@ -16,7 +16,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.types import Task
 from tokwm_jax.diagnostics import routing
 from tokwm_jax.envs import games
-from tokwm_jax.method import losses, pretrained, router
+from tokwm_jax.method import experts, losses, pretrained, router
 from tokwm_jax.nets.policy import Decision
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.runs import agents, saved
@@ -47,6 +47,11 @@ def test_surprise_is_that_of_each_places_own_counts():
 )
 def test_an_expert_is_opened_only_when_none_explains_the_play(found, usual, chosen):
     assert router.choose(np.array(found), np.array(usual), 10) == chosen
+
+
+@pytest.mark.parametrize(("misfits", "chosen"), [([0.16, 0.15], 0), ([1, 0.6, 2], 0), ([1, 0.45, 0.3], 2)])
+def test_an_earlier_expert_is_copied_only_when_it_halves_the_loss(misfits, chosen):
+    assert experts.source(np.array(misfits)) == chosen
 
 
 def test_evidence_fades_by_half_a_frame_and_ends_with_an_episode():

@@ -22,6 +22,9 @@ from tokwm_jax.method.model_learning import ModelBatch
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.runtime import hosts
 
+# A game's first steps show little, so unrelated experts nearly tie on them, and such a policy explores badly.
+KINSHIP = 2.0  # an earlier expert is copied only if the pretrained model's loss is this many times its own
+
 
 class Expert(NamedTuple):
     plastic: Tree
@@ -53,6 +56,11 @@ def count(config: MethodConfig, games: int) -> int:
 def expert_of(bank: Bank, game: int) -> int:
     """The one that has played it most."""
     return int(np.argmax([np.asarray(expert.played)[game] for expert in bank.experts]))
+
+
+def source(misfits: np.ndarray) -> int:
+    """Which to start from, given their models' losses. The first is the pretrained one."""
+    return int(misfits.argmin()) if KINSHIP * misfits.min() < misfits[0] else 0
 
 
 def _params(bank: Bank, expert: Expert) -> Params:
@@ -162,11 +170,11 @@ class Experts:
         return jnp.where(windows.rows.first[:, -losses.shape[1] :], 0, batch.weight[:, None] * losses).sum()
 
     def _opened(self, bank: Bank, index: int, batch: ModelBatch) -> Expert:
-        """It starts from the expert whose model best predicts the batch, which may be its own blank self."""
+        """It starts from the expert whose model best predicts the batch, or else stays blank."""
         blank = bank.experts[index]
         candidates = [blank, *(expert for expert in bank.experts if expert.memory.usual)]
         misfits = [self._compiled_misfit(devices.first_copy(_params(bank, x)), batch) for x in candidates]
-        best = candidates[hosts.gather(np.array(misfits)).sum(0).argmin()]
+        best = candidates[source(hosts.gather(np.array(misfits)).sum(0))]
         return blank._replace(plastic=best.plastic, policy=best.policy)
 
     def learn(

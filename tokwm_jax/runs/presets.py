@@ -187,7 +187,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "minatar": _GRID
     | {
-        # Not Freeway: after other games, no agent finds its first reward in time.
+        # Not Freeway, which IMPALA and a shared policy did not learn as a third game.
         "games": ("minatar:breakout", "minatar:space_invaders", "minatar:asterix"),
         "steps_per_game": 92_000,
         "evaluation.episodes": 32,

@@ -37,7 +37,8 @@ def imagination() -> Study:
 def minatar() -> Study:
     """Three games in turn, at 20,000 real steps each. The method spends 8,000 of them on pretraining."""
     arms = table_4({"steps_per_game": 20_000, "evaluation.every": 10_000})
-    longer = {"steps_per_game": 200_000, "evaluation.every": 100_000, "impala.discount": 0.97}
+    longer: dict[str, Any] = {"steps_per_game": 200_000, "evaluation.every": 100_000}
+    longer |= {"impala.discount": 0.97, "impala.entropy_weight": 0.01, "clear.policy_weight": 0.03}
     arms |= {
         **{mode: {"adapt.mode": mode} for mode in ("full", "per_game", "mixture")},
         "dreamed": {"rehearsal.starts": 256},
