@@ -12,7 +12,7 @@ import tokwm_jax
 from tests.helpers import KEY, randomised, same, tiny
 from tests.test_grid_runs import SMALL
 from tokwm_jax.cli.main import main
-from tokwm_jax.core import devices
+from tokwm_jax.core import devices, replay
 from tokwm_jax.core.types import Task
 from tokwm_jax.diagnostics import routing
 from tokwm_jax.envs import games
@@ -28,10 +28,11 @@ SETTINGS = SMALL | {"clip_steps": 0, "adapt.updates": 1, "imagine.updates": 1, "
 
 
 def test_surprise_is_that_of_each_places_own_counts():
-    memory = router.observe(router.blank(2, 10), np.array([[0, 1], [0, 2], [0, 2], [3, 2]]), 20.0)
+    memory = router.observe(router.blank(2, 10), np.array([[[0, 1], [0, 2], [0, 2], [3, 2]]]), 20.0)
     expected = -math.log(0.999 * 0.75 + 1e-4) - math.log(0.999 * 0.25 + 1e-4), 2 * math.log(1e4)
     assert_allclose(router.surprise(memory, np.array([[0, 1], [1, 0]])), expected, rtol=1e-5)
-    assert memory.usual == 20 and router.observe(memory, np.zeros((1, 2), int), 10.0).usual == 19
+    assert memory[1:] == (20, 2)
+    assert_allclose(router.observe(memory, np.zeros((1, 1, 2), int), 10.0)[1:], (19, 1.9), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,26 @@ def test_surprise_is_that_of_each_places_own_counts():
     ],
 )
 def test_an_expert_is_opened_only_when_none_explains_the_play(found, usual, chosen):
-    assert router.choose(np.array(found), np.array(usual), 10) == chosen
+    memories = [router.Memory(np.ones((2, 10)), x, 0) for x in usual]
+    assert router.choose(memories, np.zeros((1, 1, 2), int), np.array(found)) == chosen
+
+
+@pytest.mark.parametrize(("strange", "usual_novelty", "chosen"), [(1, 0, 0), (2, 0, 1), (3, 0.3, 0)])
+def test_a_sprite_in_a_new_place_opens_an_expert_if_most_environments_show_one(
+    strange, usual_novelty, chosen
+):
+    tokens = np.zeros((3, 4, 2), int)
+    tokens[:strange, :, 0] = 1
+    memories = [router.Memory(np.eye(10)[[0, 0]], 10, usual_novelty), router.blank(2, 10)]
+    assert router.choose(memories, tokens, np.array([10, 99])) == chosen
+
+
+def test_a_game_that_shares_an_earlier_ones_expert_is_not_rightly_routed():
+    store = replay.empty(2, 1, 8, 2)
+    memory = router.observe(router.blank(2, 10), store.rows.tokens[0], 1.0)
+    bank = experts.Bank({}, {}, (experts.Expert({}, {}, (), {}, memory, np.array([8, 8])),))
+    figures = routing.examine(bank, store, np.random.default_rng(0))
+    assert [(x["routing_accuracy"], x["frames_to_notice"]) for x in figures] == [(1, 1), (0, None)]
 
 
 @pytest.mark.parametrize(("misfits", "chosen"), [([0.16, 0.15], 0), ([1, 0.6, 2], 0), ([1, 0.45, 0.3], 2)])

@@ -27,9 +27,11 @@ def examine(bank: Bank, store: replay.Replay, rng: np.random.Generator) -> list[
     surprises = np.stack([router.surprise(expert.memory, tokens) for expert in bank.experts], -1)
     games, length = first.shape
     played = np.stack([expert.played for expert in bank.experts])
+    owners = [experts.expert_of(bank, game) for game in range(games)]
     for game, routed in enumerate(routes(surprises, first)):
-        own, noticed = experts.expert_of(bank, game), None
-        if games > 1:
+        own, noticed = owners[game], None
+        alone = own not in owners[:game]  # a game that was taken for an earlier one has no right route
+        if games > 1 and alone:
             sources = np.stack(
                 [rng.choice(np.delete(np.arange(games), game), SWITCHES), np.full(SWITCHES, game)], 1
             )
@@ -40,7 +42,7 @@ def examine(bank: Bank, store: replay.Replay, rng: np.random.Generator) -> list[
         figures.append(
             {
                 "expert": own,
-                "routing_accuracy": float((routed == own).mean()),
+                "routing_accuracy": float((routed == own).mean()) if alone else 0.0,
                 "frames_to_notice": noticed,
                 "steps_of_other_experts": int(played[:, game].sum() - played[own, game]),
                 "expert_parameters": sum(x.size for x in jax.tree.leaves(bank.experts[own])),

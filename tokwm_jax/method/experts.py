@@ -190,8 +190,9 @@ class Experts:
         (bank, optimisers, turn), rng, (extras, surprises) = state, np.random.default_rng(key), rollout.extras
         tokens, surprises = (np.concatenate(hosts.gather(x)) for x in (extras.tokens, surprises))
         found = np.median(surprises.mean(1), 0)  # one environment in a new room is no new game
-        usual = np.array([expert.memory.usual for expert in bank.experts])
-        index = int(task.game) if self.told else router.choose(found, usual, self.networks.tokenizer.codes)
+        memories = jax.device_get([expert.memory for expert in bank.experts])
+        usual = np.array([memory.usual for memory in memories])
+        index = int(task.game) if self.told else router.choose(memories, tokens, found)
         expert = bank.experts[index]
         if index != turn.expert:
             replay.clear(turn.replay)
@@ -217,7 +218,7 @@ class Experts:
         played, steps = np.array(expert.played), tokens[..., 0].size
         played[task.game] += steps
         turn.steps[...] += steps
-        counted = devices.replicate((router.observe(expert.memory, tokens, found[index]), played))
+        counted = devices.replicate((router.observe(memories[index], tokens, found[index]), played))
         expert = Expert(params.plastic, params.policy, params.scale, self._extent(bank.tokenizer), *counted)
         bank = bank._replace(experts=(*bank.experts[:index], expert, *bank.experts[index + 1 :]))
         return AgentState(bank, optimisers, turn), metrics | {
