@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments import benchmark_tables, score_tables
+from experiments import benchmark_tables, retention_tables, score_tables
 from experiments.benchmark_tables import Table
 from experiments.score_tables import RESULTS
 
@@ -28,6 +28,12 @@ LINKS = (
 TABLES: dict[str, Callable[[], Table]] = {
     "imagination": score_tables.imagination,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),
+    "minatar": retention_tables.finals,
+    "minatar headline": lambda: retention_tables.finals(
+        ("per_game", "tokwm", "clear", "impala", "clear_10x")
+    ),
+    "retention": retention_tables.retention,
+    "routing": retention_tables.routing,
     "quick": lambda: score_tables.sequence("quick", 1),
     "atari": lambda: score_tables.sequence("atari", 0),
     "probe": lambda: score_tables.study("probe"),

@@ -23,7 +23,7 @@ PROTOCOL = (
     "evaluation.every",
     "evaluation.max_steps",
 )
-INCIDENTAL = ("seed", "platform", "attention", "hosts", "save_seconds", "log_every")
+INCIDENTAL = ("seed", "platform", "attention", "hosts", "save_seconds", "log_every", "clip_steps", "wandb")
 
 
 def find(folder: Path) -> list[Path]:

@@ -22,7 +22,7 @@ from tokwm_jax.method.model_learning import ModelBatch
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.runtime import hosts
 
-# A game's first steps show little, so unrelated experts nearly tie on them, and such a policy explores badly.
+# A game's first steps show little, so unrelated experts nearly tie on them, and chance would pick one.
 KINSHIP = 2.0  # an earlier expert is copied only if the pretrained model's loss is this many times its own
 
 

@@ -1,0 +1,121 @@
+"""The tables of the `minatar` study: what is learned, what is kept, and what keeping it takes."""
+
+import json
+import math
+import statistics
+from collections.abc import Sequence
+
+import jax
+from scipy import stats
+
+from experiments.benchmark_tables import Table
+from experiments.score_tables import RESULTS, Seeds, means, summaries
+from tokwm_jax.analysis.aggregate import standard_error
+from tokwm_jax.baselines import unrolls
+from tokwm_jax.core import replay, scores, streams
+from tokwm_jax.core.types import Tree
+from tokwm_jax.envs import games
+from tokwm_jax.runs import agents, studies
+from tokwm_jax.runs.config import Config, resolve
+
+STUDY = "minatar"
+RETAINING = ("tokwm", "no_rehearsal", "per_game", "mixture", "dreamed", "clear", "clear_10x", "impala_10x")
+
+
+def margin(values: Sequence[float]) -> float | None:
+    """Half the width of Student's 95% interval for their mean."""
+    error = standard_error(values)
+    return None if error is None else error * float(stats.t.ppf(0.975, len(values) - 1))
+
+
+def normalised(seeds: Seeds, score: str) -> list[float]:
+    """Each seed's mean over the games."""
+    each = [
+        [scores.normalised(game, x) or 0.0 for x in means(seeds, game, score)] for game in seeds[0]["games"]
+    ]
+    return [statistics.fmean(seed) for seed in zip(*each, strict=True)]
+
+
+def kept(seeds: Seeds, game: str) -> float:
+    """The share of the gain over random play that is left at the end."""
+    random, learned, final = (
+        statistics.fmean(means(seeds, game, score)) for score in ("random", "just_trained", "final")
+    )
+    return (final - random) / (learned - random)
+
+
+def _bytes(tree: Tree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def held_bytes(config: Config) -> int:
+    """What the agent holds for the sake of the earlier games while it plays the last, uncompressed."""
+    agent, earlier = agents.build(config, [games.load(name) for name in config.games]), len(config.games) - 1
+    if config.agent == "clear":
+        count = agents.baseline(config).stores()["reservoir"]
+        return count * _bytes(unrolls.blank(1, unrolls.LEAD + config.impala.unroll + 1, config.frame))
+    state = jax.eval_shape(agent.init, streams.key(0, "shapes"))
+    if config.agent != agents.METHOD:
+        return _bytes(state.training.get("anchor", ()))
+    if hasattr(state.params, "experts"):
+        return earlier * _bytes(state.params.experts[0])
+    play: replay.Rows = state.host.starts if config.rehearsal.starts else state.host.rows
+    teacher = state.training[1] if config.rehearsal.starts else ()
+    return earlier * _bytes(play) // len(config.games) + _bytes(teacher)
+
+
+def _published() -> list[str]:
+    return [arm for arm in studies.STUDIES[STUDY]()["arms"] if (RESULTS / STUDY / arm).exists()]
+
+
+def finals(arms: Sequence[str] = ()) -> Table:
+    """The best first."""
+    found, rows = {arm: summaries(STUDY, arm) for arm in arms or _published()}, []
+    for arm, seeds in sorted(found.items(), key=lambda item: -statistics.fmean(normalised(item[1], "final"))):
+        final, played = normalised(seeds, "final"), seeds[0]["games"]
+        rows.append(
+            [
+                f"`{arm}`",
+                str(len(seeds)),
+                *(f"{statistics.fmean(means(seeds, game, 'final')):.1f}" for game in played),
+                f"{statistics.fmean(normalised(seeds, 'blindfolded')):.2f}",
+                f"{statistics.fmean(normalised(seeds, 'just_trained')):.2f}",
+                f"**{statistics.fmean(final):.2f}**" + (f" ± {half:.2f}" if (half := margin(final)) else ""),
+            ]
+        )
+    names = [game.partition(":")[2] for game in played]
+    return ["Arm", "Seeds", *names, "Blindfolded", "Just trained", "Final"], rows
+
+
+def retention() -> Table:
+    rows = []
+    for arm in (arm for arm in _published() if arm in RETAINING):
+        seeds, config = (
+            summaries(STUDY, arm),
+            resolve(str(min(RESULTS.glob(f"{STUDY}/{arm}/*/config.json"))), {}),
+        )
+        shares = [f"{kept(seeds, game):.0%}" for game in config.games[:-1]]
+        rows.append([f"`{arm}`", *shares, f"{held_bytes(config) / 1e6:.1f}"])
+    return ["Arm", *(f"Kept of {game.partition(':')[2]}" for game in config.games[:-1]), "MB held"], rows
+
+
+def routing() -> Table:
+    """Of `mixture`'s own play, as means over seeds."""
+    seeds = [
+        json.loads(path.read_text())["agent"]
+        for path in sorted(RESULTS.glob(f"{STUDY}/mixture/*/diagnostics.json"))
+    ]
+    forms = {
+        "routing_accuracy": ".2%",
+        "frames_to_notice": ".1f",
+        "steps_of_other_experts": ",.0f",
+        "expert_parameters": ",.0f",
+    }
+    rows = [
+        [
+            game,
+            *(format(statistics.fmean(seed[game][name] for seed in seeds), x) for name, x in forms.items()),
+        ]
+        for game in seeds[0]
+    ]
+    return ["Game", *(f"`{name}`" for name in forms)], rows
