@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from experiments import document, score_tables
+from experiments import document, retention_tables, score_tables
 from tokwm_jax.analysis import metrics, runs
 from tokwm_jax.core import scores
 
@@ -56,3 +56,17 @@ def test_above_is_by_two_standard_errors_of_the_difference():
     """Those of [0, 6] and [0, 8] are 3 and 4, so the means must be more than 10 apart."""
     assert score_tables.above([11.1, 17.1], [0, 8]) and not score_tables.above([10.9, 16.9], [0, 8])
     assert not score_tables.above([9], [0])
+
+
+def test_an_interval_is_students():
+    """The standard error of these is 1, and tables give 2.776 for four degrees of freedom."""
+    assert retention_tables.margin([-1, -1, -1, -1, 4]) == pytest.approx(2.776, abs=1e-3)
+    assert retention_tables.margin([1]) is None
+
+
+def test_what_is_kept_is_a_share_of_the_mean_gain_over_random_play():
+    seeds = [
+        {"scores": {"game": {"random": {"mean": 2}, "just_trained": {"mean": top}, "final": {"mean": end}}}}
+        for top, end in ((4, 4), (20, 5))
+    ]
+    assert retention_tables.kept(seeds, "game") == 0.25
