@@ -29,9 +29,6 @@ TABLES: dict[str, Callable[[], Table]] = {
     "imagination": score_tables.imagination,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),
     "minatar": retention_tables.finals,
-    "minatar headline": lambda: retention_tables.finals(
-        ("per_game", "tokwm", "clear", "impala", "clear_10x")
-    ),
     "retention": retention_tables.retention,
     "routing": retention_tables.routing,
     "quick": lambda: score_tables.sequence("quick", 1),

@@ -19,6 +19,7 @@ from tokwm_jax.runs import agents, studies
 from tokwm_jax.runs.config import Config, resolve
 
 STUDY = "minatar"
+ARMS = tuple(studies.minatar()["arms"])
 RETAINING = ("tokwm", "no_rehearsal", "per_game", "mixture", "dreamed", "clear", "clear_10x", "impala_10x")
 
 
@@ -54,9 +55,9 @@ def held_bytes(config: Config) -> int:
     if config.agent == "clear":
         count = agents.baseline(config).stores()["reservoir"]
         return count * _bytes(unrolls.blank(1, unrolls.LEAD + config.impala.unroll + 1, config.frame))
+    if config.agent == "impala":
+        return 0
     state = jax.eval_shape(agent.init, streams.key(0, "shapes"))
-    if config.agent != agents.METHOD:
-        return _bytes(state.training.get("anchor", ()))
     if hasattr(state.params, "experts"):
         return earlier * _bytes(state.params.experts[0])
     play: replay.Rows = state.host.starts if config.rehearsal.starts else state.host.rows
@@ -64,13 +65,9 @@ def held_bytes(config: Config) -> int:
     return earlier * _bytes(play) // len(config.games) + _bytes(teacher)
 
 
-def _published() -> list[str]:
-    return [arm for arm in studies.STUDIES[STUDY]()["arms"] if (RESULTS / STUDY / arm).exists()]
-
-
-def finals(arms: Sequence[str] = ()) -> Table:
+def finals() -> Table:
     """The best first."""
-    found, rows = {arm: summaries(STUDY, arm) for arm in arms or _published()}, []
+    found, rows = {arm: summaries(STUDY, arm) for arm in ARMS}, []
     for arm, seeds in sorted(found.items(), key=lambda item: -statistics.fmean(normalised(item[1], "final"))):
         final, played = normalised(seeds, "final"), seeds[0]["games"]
         rows.append(
@@ -89,7 +86,7 @@ def finals(arms: Sequence[str] = ()) -> Table:
 
 def retention() -> Table:
     rows = []
-    for arm in (arm for arm in _published() if arm in RETAINING):
+    for arm in RETAINING:
         seeds, config = (
             summaries(STUDY, arm),
             resolve(str(min(RESULTS.glob(f"{STUDY}/{arm}/*/config.json"))), {}),
