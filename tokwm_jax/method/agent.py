@@ -160,11 +160,18 @@ class WorldModelAgent:
         return self._compiled_act(needed, carry, step.frame, step.first, task, key)
 
     def decide(self, needed: Tree, carry: Carry, frame: Array, first: Array, task: Task, key: Key) -> Tree:
-        tokenizer, task_module, policy = needed
+        tokenizer, *parts = needed
+        tokens = self.networks.tokenize(tokenizer, frame)
+        action, carry, sigma, log_prob = self.choose(parts, carry, tokens, first, task, key)
+        novel = self.networks.tokenizer.novel(tokenizer, frame, tokens)
+        return action, carry, Extras(tokens, sigma, log_prob, novel)
+
+    def choose(self, parts: Tree, carry: Carry, tokens: Array, first: Array, task: Task, key: Key) -> Tree:
+        """The action, the next carry, the critic's sigma and the action's log-probability."""
+        task_module, policy = parts
         game, known = (jnp.broadcast_to(x, first.shape) for x in (task.game, task.known))
         legal = jnp.broadcast_to(task.legal, (len(first), NUM_ACTIONS))
         known &= "aware" in self.modes
-        tokens = self.networks.tokenize(tokenizer, frame)
         history = carry.history.push(tokens, first)
         film = self.networks.film(task_module, *history, game, known)
         decision, cache = self.networks.decide(
@@ -172,8 +179,7 @@ class WorldModelAgent:
         )
         action = rl.sample(decision.log_probs[:, 0], jax.random.uniform(key, first.shape))
         log_prob = jnp.take_along_axis(decision.log_probs[:, 0], action[:, None], 1)[:, 0]
-        novel = self.networks.tokenizer.novel(tokenizer, frame, tokens)
-        return action, Carry(history, cache), Extras(tokens, decision.sigma[:, 0], log_prob, novel)
+        return action, Carry(history, cache), decision.sigma[:, 0], log_prob
 
     def sample(
         self, store: replay.Replay, game: int, rng: np.random.Generator

@@ -148,7 +148,11 @@ class Experts:
             chosen = jnp.where(task.known & begun, task.game, chosen)
 
         def play(extent: Tree, *parts: Tree) -> Tree:
-            return self.single.decide((tokenizer | extent, *parts), carry[0], frame, first, task, key)
+            grown = jnp.array([(x != tokenizer[name]).any() for name, x in extent.items()]).any()
+            own = jax.lax.cond(
+                grown, lambda: self.networks.tokenize(tokenizer | extent, frame), lambda: tokens
+            )
+            return self.single.choose(parts, carry[0], own, first, task, key)
 
         def join(own: Tree, rows: Array, result: Tree) -> Tree:
             return jax.tree.map(lambda new, old: jnp.where(rows, new.T, old.T).T, play(*own), result)
@@ -157,9 +161,9 @@ class Experts:
         for index, own in enumerate(needed):
             rows = chosen == index
             result = jax.lax.cond(rows.any(), functools.partial(join, own, rows), lambda x: x, result)
-        action, after, extras = result
+        action, after, sigma, log_prob = result
         novel = self.networks.tokenizer.novel(tokenizer, frame, tokens)
-        return action, (after, evidence), (Extras(tokens, extras.sigma, extras.log_prob, novel), surprises)
+        return action, (after, evidence), (Extras(tokens, sigma, log_prob, novel), surprises)
 
     def _misfit(self, params: Params, batch: ModelBatch) -> Array:
         learner, windows = self.single.model_learner, batch.windows

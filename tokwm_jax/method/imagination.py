@@ -54,7 +54,7 @@ class Dream(NamedTuple):
 
 def context_length(networks: Networks) -> int:
     """Real frames that a rollout starts from, the start state included: enough to fill both caches."""
-    return 1 if networks.grid else max(networks.config.model.window, networks.config.policy.window, 2)
+    return 1 if networks.own_past else max(networks.config.model.window, networks.config.policy.window, 2)
 
 
 def enter(networks: Networks, model: Tree, start: Windows) -> tuple[World, Film]:

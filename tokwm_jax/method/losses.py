@@ -10,6 +10,7 @@ from jax import Array
 
 from tokwm_jax.core import devices, rl
 from tokwm_jax.nets.changes import Changes
+from tokwm_jax.nets.moves import Moves
 from tokwm_jax.nets.policy import Decision
 from tokwm_jax.nets.world_model import Logits
 
@@ -17,7 +18,7 @@ ADVANTAGE_CLIP = 3.0
 GATE_RANGE = (0.5, 2.0)
 
 
-def token_loss(frame: Logits | Changes, tokens: Array) -> Array:
+def token_loss(frame: Logits | Changes | Moves, tokens: Array) -> Array:
     """Cross-entropy, averaged over a frame's K positions."""
     return frame.surprise(tokens.astype(jnp.int32)).mean(-1)
 

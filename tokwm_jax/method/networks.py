@@ -21,6 +21,7 @@ from tokwm_jax.nets.grid_model import GridModel
 from tokwm_jax.nets.grid_policy import GridPolicy
 from tokwm_jax.nets.policy import Decision, Policy, PolicyConfig
 from tokwm_jax.nets.sight import Focus, Sight, look
+from tokwm_jax.nets.track_networks import TrackModel, TrackPolicy, Trail, trail
 from tokwm_jax.nets.transformer import Cache
 from tokwm_jax.nets.world_model import ModelConfig, Prediction, WorldModel
 from tokwm_jax.tokenizers import kinds
@@ -104,17 +105,22 @@ class Networks:
         tokenizer, flash = self.tokenizer, config.attention_kernel() == "cudnn"
         self.conditioner = Conditioner(config.conditioner, games, tokenizer.codes, config.model.width)
         self.grid, film_actions = config.grid(tokenizer), config.conditioner.film_actions
+        self.tracks = tokenizer.tracks and config.model.kind != "sequence"
+        self.own_past = bool(self.grid) or self.tracks  # each token carries it, so no frame is cached
         self.world_model: nn.Module
         self.policy: nn.Module
         if self.grid:
             self.world_model = GridModel(config.model, self.grid, film_actions, dtype)
             self.policy = GridPolicy(config.policy, self.grid, dtype)
+        elif self.tracks:
+            self.world_model = TrackModel(config.model, film_actions, dtype)
+            self.policy = TrackPolicy(config.policy, dtype)
         else:
             parts = tokenizer.embedding, tokenizer.head
             self.world_model = WorldModel(config.model, *parts, film_actions, dtype, flash)
             self.policy = Policy(config.policy, tokenizer.embedding, tokenizer.relations, dtype, flash)
         # The frames before a window that only `film` reads.
-        self.lead_in = max(config.conditioner.history, config.model.history if self.grid else 1) - 1
+        self.lead_in = max(config.conditioner.history, config.model.history if self.own_past else 1) - 1
 
     def tokenize(self, tokenizer: Tree, frames: Array) -> Array:
         if len(frames) <= CACHED_FRAMES or jax.default_backend() != "cpu":
@@ -132,12 +138,14 @@ class Networks:
         return self.tokenizer.decode(tokenizer, tokens)
 
     def film(self, model: Tree, tokens: Array, first: Array, game: Array, known: Array) -> Any:
-        """What `predict` and `decide` take for all but the first `lead_in` frames: a `Film`, or a `Sight`."""
+        """What `predict` and `decide` take for all but the first `lead_in` frames: `Film` and their past."""
         recent = (x[:, self.lead_in + 1 - self.config.conditioner.history :] for x in (tokens, first))
         film: Any = self.conditioner.apply({"params": model["conditioner"]}, *recent, game, known)
         return self._seen(film, model, tokens, first)
 
-    def _seen(self, film: Film, model: Tree, tokens: Array, first: Array) -> Film | Sight:
+    def _seen(self, film: Film, model: Tree, tokens: Array, first: Array) -> Film | Sight | Trail:
+        if self.tracks:
+            return trail(film, tokens, first, self.lead_in, self.config.model.history)
         if not self.grid:
             return film
         codes = Codes(**model["codes"])
@@ -146,7 +154,7 @@ class Networks:
 
     def opening(self, actions: Array) -> Any:
         """The model's cache before a sequence, given the actions [B, lead_in] that led to it."""
-        return actions[:, -1] if self.grid else None
+        return actions[:, -1] if self.own_past else None
 
     def fixed(self, tokenizer: Tree) -> dict[str, Tree]:
         """The part of a `model` tree that follows from the tokenizer's weights."""

@@ -46,7 +46,7 @@ def _convolve_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Arr
 convolve.defvjp(lambda x, kernel: (convolve(x, kernel), (x, kernel)), _convolve_gradient)
 
 
-def _norm(x: Array) -> Array:
+def norm(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.square(x.astype(jnp.float32)).mean(-1, keepdims=True) + 1e-3).astype(x.dtype)
 
 
@@ -54,7 +54,7 @@ class Block(nn.Module):
     """The places [B, T, K, width] have no norm: on a CPU it would cost more than the products."""
 
     config: ModelConfig
-    grid: tuple[int, int]
+    grid: tuple[int, int] | None  # without one, a place has no neighbours
     dtype: Any
 
     @nn.compact
@@ -65,17 +65,19 @@ class Block(nn.Module):
             dense, kernel_init=nn.initializers.variance_scaling(0.5, "fan_in", "normal")
         )
 
-        # The convolution is a dense layer on each neighbourhood, so that adapters treat it as any other.
-        near = dense(width // 2, name="near")(x).reshape(*x.shape[:2], *self.grid, width // 2)
-        expand = dense(
-            hidden, dot_general=lambda _, kernel, *__, **___: convolve(near, kernel), name="expand"
-        )
-        told = dense(hidden, name="tell")(_norm(slot))[:, :, None]
-        x += gentle(width, name="contract")(
-            nn.relu(expand(around(near)).reshape(*x.shape[:3], hidden) + told)
-        )
+        if self.grid:
+            # The convolution is a dense layer on each neighbourhood, so that adapters treat it as any other.
+            near = dense(width // 2, name="near")(x).reshape(*x.shape[:2], *self.grid, width // 2)
+            expand = dense(
+                hidden, dot_general=lambda _, kernel, *__, **___: convolve(near, kernel), name="expand"
+            )
+            expanded = expand(around(near)).reshape(*x.shape[:3], hidden)
+        else:
+            expanded = dense(hidden, name="expand")(x)
+        told = dense(hidden, name="tell")(norm(slot))[:, :, None]
+        x += gentle(width, name="contract")(nn.relu(expanded + told))
 
-        query = gentle(heads * width, name="query")(_norm(slot)).reshape(*slot.shape[:2], heads, width)
+        query = gentle(heads * width, name="query")(norm(slot)).reshape(*slot.shape[:2], heads, width)
         scores = 0.3 * (query @ x.mT).astype(jnp.float32)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         attended = weights.astype(x.dtype) @ x / weights.sum(-1, keepdims=True)
@@ -96,13 +98,13 @@ class Trunk(nn.Module):
         both = jnp.concatenate([jax.nn.one_hot(each, NUM_ACTIONS) for each in (actions, before)], -1)
         slot = dense(kernel_init=nn.initializers.normal(0.7), name="actions")(both)
         # Attention averages, so it cannot count, and a game's pace may follow how many enemies are left.
-        counts = Dense(2 * self.config.width, dtype=self.dtype, name="count")(_norm(sight.look.sum(2) / 4))
+        counts = Dense(2 * self.config.width, dtype=self.dtype, name="count")(norm(sight.look.sum(2) / 4))
         slot += dense(name="counts")(nn.relu(counts))
         if self.film_actions:
             slot = sight.film(slot[:, :, None])[:, :, 0]
         for layer in range(self.config.layers):
             x, slot = Block(self.config, self.grid, self.dtype, name=f"block{layer}")(x, slot)
-        return x, _norm(slot)
+        return x, norm(slot)
 
 
 class Table(nn.Module):

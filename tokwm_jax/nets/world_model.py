@@ -16,6 +16,7 @@ from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.changes import Changes
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.layers import Dense, Mlp, embed, embedding_init
+from tokwm_jax.nets.moves import Moves
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 
@@ -54,7 +55,7 @@ class Logits(NamedTuple):
 class Prediction(NamedTuple):
     """The outcome of each step's action."""
 
-    frame: Logits | Changes
+    frame: Logits | Changes | Moves
     reward: Array  # [B, T], scaled
     done_logit: Array  # [B, T], of the focal loss: see `losses.done_probability`
 

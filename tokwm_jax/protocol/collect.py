@@ -25,29 +25,30 @@ from tokwm_jax.runtime import dataset, interrupt
 from tokwm_jax.runtime.progress import Progress
 
 
+def random_play(
+    game: Game, options: EnvOptions, steps: int, rng: np.random.Generator, hold: float
+) -> Iterator[tuple[Step, np.ndarray]]:
+    """From the first environment to the last, an action is kept for 1 to `hold` steps on average. That gets
+    to places which dithering never does."""
+    env = game.make(options)
+    step, actions = env.reset(), None
+    with Progress(f"Collecting {game.name}", steps) as progress:
+        for done in range(options.size, steps + 1, options.size):
+            interrupt.check()
+            fresh = rng.choice(np.flatnonzero(game.legal), options.size)
+            if hold > 1 and actions is not None:
+                changes = rng.random(options.size) * np.geomspace(1, hold, options.size) < 1
+                fresh = np.where(changes, fresh, actions)
+            actions = fresh
+            yield step, actions
+            step = env.step(actions)
+            progress.update(done)
+
+
 def collect_random(
     game: Game, options: EnvOptions, steps: int, folder: Path, rng: np.random.Generator, hold: float = 1.0
 ) -> None:
-    """From the first environment to the last, an action is kept for 1 to `hold` steps on average. That gets
-    to places which dithering never does."""
-
-    def play() -> Iterator[tuple[Step, np.ndarray]]:
-        env = game.make(options)
-        step, actions = env.reset(), None
-        with Progress(f"Collecting {game.name}", steps) as progress:
-            for done in range(options.size, steps + 1, options.size):
-                interrupt.check()
-                fresh = rng.choice(np.flatnonzero(game.legal), options.size)
-                if hold > 1 and actions is not None:
-                    fresh = np.where(
-                        rng.random(options.size) * np.geomspace(1, hold, options.size) < 1, fresh, actions
-                    )
-                actions = fresh
-                yield step, actions
-                step = env.step(actions)
-                progress.update(done)
-
-    dataset.write(folder, game.name, play())
+    dataset.write(folder, game.name, random_play(game, options, steps, rng, hold))
 
 
 class Collector:

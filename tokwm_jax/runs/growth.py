@@ -12,13 +12,15 @@ import numpy as np
 from tokwm_jax.analysis import runs
 from tokwm_jax.core import settings, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import AgentState
+from tokwm_jax.core.types import AgentState, Tree
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
+from tokwm_jax.protocol import collect
 from tokwm_jax.protocol.driver import Past
 from tokwm_jax.runs import agents, saved, workdir
 from tokwm_jax.runs.config import Config, resolve
 from tokwm_jax.runtime import checkpoint, hosts
+from tokwm_jax.tokenizers import kinds
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +75,12 @@ class Source(NamedTuple):
         weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
         agent = agents.build(config, [games.load(name) for name in config.distinct_games], weights)
         state = self._inherit(config, agent.init(streams.key(config.seed, "agent")))
+        if model and agents.has_world_model(config) and kinds.make(config).meets_games:
+            known = model.games + self.config.distinct_games
+            tokenizer = state.params.tokenizer
+            for name in (name for name in config.distinct_games if name not in known):
+                tokenizer = _meet(config, tokenizer, name)
+            state = state._replace(params=state.params._replace(tokenizer=tokenizer))
         found = runs.read(self.folder).evaluations if self.step else []
         rows = [row._asdict() for row in found if row.step < self.step and row.game in config.scored_games]
         params = {key[len("params/") :]: x for key, x in self.arrays.items() if key.startswith("params")}
@@ -98,6 +106,15 @@ class Source(NamedTuple):
                 )
             new[...] = self.arrays[name]
         return checkpoint.fill(fresh, arrays)
+
+
+def _meet(config: Config, tokenizer: Tree, name: str) -> Tree:
+    """Fits it to as much random play as each game of its pretraining had. Every host plays the same."""
+    place, pretrain = (config.seed, "meeting", config.distinct_games.index(name)), config.pretrain
+    options, rng = config.env.options(pretrain.envs, streams.env_seed(*place)), streams.generator(*place)
+    play = collect.random_play(games.load(name), options, pretrain.steps_per_game, rng, pretrain.hold)
+    frames = np.concatenate([step.frame for step, _ in play])
+    return kinds.make(config).meet(tokenizer, frames, rng)
 
 
 def _by_game(config: Config, new: Arrays, old: Arrays, played: int) -> Arrays:

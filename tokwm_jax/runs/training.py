@@ -107,8 +107,10 @@ class Training:
         model = pretrained.load(given, config) if given else None
         if model:
             workdir.check_pretrained(folder, pretrained.origin(model))
-        if online and (own or model) and not kinds.make(config).knows_unseen_games:
+        if online and (own or model) and not (tokenizer := kinds.make(config)).knows_unseen_games:
             seen = model.games if model else config.pretraining_games
+            if tokenizer.meets_games and config.earlier.games and agents.has_world_model(config):
+                seen += config.distinct_games
             if unseen := [name for name in config.scored_games if name not in seen]:
                 raise InputError(
                     f"tokenizer.kind={config.tokenizer.kind} knows only the games of its pretraining, "

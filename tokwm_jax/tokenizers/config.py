@@ -9,8 +9,8 @@ from tokwm_jax.core.settings import chosen, stated
 class TokenizerConfig:
     kind: str = stated(
         "vqvae",
-        "the paper's VQ-VAE, a dictionary of patches, or the places of sprites' colours",
-        choices=("vqvae", "patches", "sprites"),
+        "the paper's VQ-VAE, a dictionary of patches, or each colour's cell (sprites) or pixel (tracks)",
+        choices=("vqvae", "patches", "sprites", "tracks"),
         factory=True,
     )
     tokens: int = stated(16, "tokens K of a frame, a square number", at_least=1, at_most=400)

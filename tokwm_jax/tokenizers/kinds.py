@@ -8,9 +8,15 @@ from tokwm_jax.runtime import imports
 from tokwm_jax.tokenizers.patches import Patches
 from tokwm_jax.tokenizers.protocol import Tokenizer
 from tokwm_jax.tokenizers.sprites import Sprites
+from tokwm_jax.tokenizers.tracks import Tracks
 from tokwm_jax.tokenizers.vqvae import VqVae
 
-KINDS: dict[str, Callable[[Any], Tokenizer]] = {"vqvae": VqVae, "patches": Patches, "sprites": Sprites}
+KINDS: dict[str, Callable[[Any], Tokenizer]] = {
+    "vqvae": VqVae,
+    "patches": Patches,
+    "sprites": Sprites,
+    "tracks": Tracks,
+}
 MOST_CODES = 2**15  # replay holds int16
 
 

@@ -47,9 +47,11 @@ class Tokenizer(abc.ABC):
     frame: tuple[int, int, int] = FRAME_SHAPE  # the shape that it takes; the games' is `config.frame`
 
     knows_unseen_games = True  # whether it can encode a game that it was not fitted on
+    meets_games = False  # if not, whether `meet` can fit it to one more
     relations: Callable[[Array], Array] | None = None  # [N, K] to the features of `policy.surroundings`
     learner: Any = None  # where gradient steps fit it: the `init` and `step` whose cost is counted
     features = 0  # that `describe` gives each code; the networks for a grid need some
+    tracks = False  # whether its tokens are those that `nets.moves` describes
     extent: tuple[str, ...] = ()  # the weights that say how far it has grown: set back, they undo `grow`
     newer_weights: tuple[str, ...] = ()  # those that an earlier release's checkpoints lack
 
@@ -79,6 +81,10 @@ class Tokenizer(abc.ABC):
 
     def describe(self, weights: Tree) -> Codes:
         """Features of each code, on the host."""
+        raise NotImplementedError
+
+    def meet(self, weights: Tree, frames: np.ndarray, rng: np.random.Generator) -> dict[str, Tree]:
+        """Weights of the same shapes that also know the game whose random play these frames show."""
         raise NotImplementedError
 
     def novel(self, weights: Tree, frames: Array, tokens: Array) -> Array:

@@ -79,9 +79,9 @@ def find_scene(scenes: Scenes, frames: Array) -> Array:
     return (jnp.abs(to_unit(frame)[:, None] - background) / spread + jnp.log(spread)).sum(-1).argmin(-1)
 
 
-def tokenize(scenes: Scenes, frames: Array) -> Array:
-    scene = find_scene(scenes, frames)
-    colours = rearrange(scenes.colours[scene], "b k c -> c b k 1")
+def heat(frames: Array, backgrounds: Array, colours: Array) -> Array:
+    """[B, colours, 42, 42]: how much of each colour lies in each block of 2x2 pixels."""
+    colours = rearrange(colours, "b k c -> c b k 1")
 
     def planes(x: Array) -> Tree:
         """For each corner of the 2x2 blocks, the three channels. The barrier keeps XLA from working this
@@ -89,16 +89,25 @@ def tokenize(scenes: Scenes, frames: Array) -> Array:
         x = rearrange(x, "b (h i) (w j) c -> (i j) c b 1 (h w)", i=2, j=2)
         return jax.lax.optimization_barrier([tuple(corner) for corner in x])
 
-    corners = zip(planes(to_unit(frames)), planes(scenes.background[scene]), strict=True)
+    corners = zip(planes(to_unit(frames)), planes(backgrounds), strict=True)
     # Squared, so that a sprite of this very colour outweighs a fainter one of the same hue.
-    heat = sum(jnp.square(coverage(pixel, behind, colours)) for pixel, behind in corners)
-    heat = rearrange(heat, "b k (h w) -> (b k) h w", h=2 * SIDE)
-    # A cell counts its own blocks twice and those around it once, so a sprite's centre wins.
+    blocks = sum(jnp.square(coverage(pixel, behind, colours)) for pixel, behind in corners)
+    return rearrange(blocks, "b k (h w) -> b k h w", h=2 * SIDE)
+
+
+def best_cells(heat: Array, margin: Tree) -> Array:
+    """A cell counts its own blocks twice and those around it once, so a sprite's centre wins."""
     distance = np.abs(np.arange(2 * SIDE) - 0.5 - 2 * np.arange(SIDE)[:, None])
     reach = (distance < 1).astype(np.float32) + (distance < 2)
-    scores = jnp.einsum("nhj,ih->nij", heat @ reach.T, reach).reshape(len(frames), COLOURS, ABSENT)
-    nearly_best = scores.max(-1) * (1 if scenes.margin is None else 1 - scenes.margin)
-    places = jnp.where(nearly_best > FAINTEST, (scores >= nearly_best[..., None]).argmax(-1), ABSENT)
+    flat = rearrange(heat, "b k h w -> (b k) h w")
+    scores = jnp.einsum("nhj,ih->nij", flat @ reach.T, reach).reshape(len(heat), COLOURS, ABSENT)
+    nearly_best = scores.max(-1) * (1 if margin is None else 1 - margin)
+    return jnp.where(nearly_best > FAINTEST, (scores >= nearly_best[..., None]).argmax(-1), ABSENT)
+
+
+def tokenize(scenes: Scenes, frames: Array) -> Array:
+    scene = find_scene(scenes, frames)
+    places = best_cells(heat(frames, scenes.background[scene], scenes.colours[scene]), scenes.margin)
     return jnp.concatenate([scene[:, None], places], 1)
 
 
@@ -122,7 +131,8 @@ def choose_colours(frames: np.ndarray, background: np.ndarray, rng: np.random.Ge
         return np.zeros((COLOURS, 3), np.float32)
     chance = 1 / np.bincount(frame)[frame]  # every frame has the same say
     drawn = rng.choice(len(frame), PIXELS, p=chance / chance.sum())
-    frame, pixels, behind = frame[drawn], frames[frame, row, column][drawn], background[row, column][drawn]
+    frame, row, column = frame[drawn], row[drawn], column[drawn]
+    pixels, behind = frames[frame, row, column], np.broadcast_to(background, frames.shape)[frame, row, column]
     colours, counts = np.unique(pixels, axis=0, return_counts=True)
     colours = colours[np.argsort(-counts, kind="stable")[:CANDIDATES]]
     covered = np.asarray(jax.jit(coverage)(pixels.T, behind.T, colours.T[..., None]))
