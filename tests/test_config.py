@@ -210,9 +210,9 @@ def test_a_dry_run_counts_every_agents_work(agent, updates, steps, capsys):
 
 
 @pytest.mark.slow
-def test_sprite_tokens_take_no_updates(capsys):
+def test_track_tokens_take_no_updates(capsys):
     found = dry_run(capsys, "laptop")
-    assert (found["tokenizer_updates"], found["policy_updates"]) == (0, 24_000)
+    assert (found["tokenizer_updates"], found["policy_updates"]) == (0, 16_500)
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_the_shipped_studies_are_valid(name, tmp_path):
     jobs = study.load(Path(name), tmp_path, {}, [], [0])
     runs = [job.config for job in jobs if not job.pretrains]
     assert (
-        len(jobs) - len(runs) == {"imagination": 5, "minatar": 2}.get(name, 1)
+        len(jobs) - len(runs) == {"imagination": 8, "minatar": 2}.get(name, 1)
         and len(set(runs)) == len(runs) > 8
     )
     if name in ("probe", "atari", "paper"):

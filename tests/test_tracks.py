@@ -52,7 +52,7 @@ def test_a_game_that_is_met_later_gets_its_own_room_and_an_earlier_extent_undoes
 
 
 def one_sprite(rows=1):
-    """It shows with chance 0.8. From (83, 10), each coordinate steps by 1 (0.6) or jumps to pixels 8 to 11."""
+    """It shows with chance 0.8. From (83, 10), a coordinate steps by 1 (0.6) or jumps to pixels 8 to 11."""
     move = np.full((rows, 1, 1, 2, STEPS + moves.BANDS), -50.0)
     move[..., STRIDE + 1], move[..., STEPS + 2] = np.log(0.6), np.log(0.4)
     room, last = np.zeros((rows, 1, moves.CODES)), np.broadcast_to([83, 10], (rows, 1, 1, 2))

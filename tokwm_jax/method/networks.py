@@ -113,7 +113,7 @@ class Networks:
             self.world_model = GridModel(config.model, self.grid, film_actions, dtype)
             self.policy = GridPolicy(config.policy, self.grid, dtype)
         elif self.tracks:
-            self.world_model = TrackModel(config.model, film_actions, dtype)
+            self.world_model = TrackModel(config.model, dtype)
             self.policy = TrackPolicy(config.policy, dtype)
         else:
             parts = tokenizer.embedding, tokenizer.head

@@ -23,6 +23,9 @@ from tokwm_jax.nets.transformer import episode_ages
 from tokwm_jax.nets.world_model import ModelConfig, Prediction
 
 WAVES = 20
+# In scaled rewards. Sprites are drawn one by one, so a dream meets frames that no game shows, and there an
+# unbounded head pays jackpots.
+MOST_REWARD = 5.0
 
 
 class Trail(NamedTuple):
@@ -60,22 +63,27 @@ def trail(film: Film, tokens: Array, first: Array, lead_in: int, history: int) -
 
 
 class Trunk(nn.Module):
+    """The action comes in last, and only to the sprites. Heads that see it learn what the policy did when it
+    was paid, and not why, and the policy then feeds on that error."""
+
     config: ModelConfig
-    film_actions: bool
     dtype: Any
 
     @nn.compact
     def __call__(self, seen: Trail, actions: Array, before: Array) -> tuple[Array, Array]:
-        dense = functools.partial(Dense, self.config.width, dtype=self.dtype)
-        x = seen.film(dense(name="tokens")(seen.look))
-        x += self.param("slots", nn.initializers.normal(0.7), x.shape[2:])
-        given = [seen.room, *(jax.nn.one_hot(each, NUM_ACTIONS) for each in (actions, before))]
-        slot = dense(kernel_init=nn.initializers.normal(0.7), name="actions")(jnp.concatenate(given, -1))
-        if self.film_actions:
-            slot = seen.film(slot[:, :, None])[:, :, 0]
+        dense = functools.partial(Dense, dtype=self.dtype)
+        width, hidden = self.config.width, self.config.hidden
+        strong = nn.initializers.normal(0.7)
+        x = seen.film(dense(width, name="tokens")(seen.look))
+        x += self.param("slots", strong, x.shape[2:])
+        slot = dense(width, kernel_init=strong, name="room")(seen.room)
+        slot = seen.film(slot[:, :, None])[:, :, 0]
         for layer in range(self.config.layers):
             x, slot = Block(self.config, None, self.dtype, name=f"block{layer}")(x, slot)
-        return x, norm(slot)
+
+        both = jnp.concatenate([jax.nn.one_hot(each, NUM_ACTIONS) for each in (actions, before)], -1)
+        told = dense(hidden, kernel_init=strong, name="actions")(both)[:, :, None]
+        return x + dense(width, name="contract")(nn.relu(dense(hidden, name="expand")(x) + told)), norm(slot)
 
 
 class MoveHead(nn.Module):
@@ -99,7 +107,6 @@ class MoveHead(nn.Module):
 
 class TrackModel(nn.Module):
     config: ModelConfig
-    film_actions: bool
     dtype: Any
 
     @nn.compact
@@ -108,12 +115,13 @@ class TrackModel(nn.Module):
     ) -> tuple[Prediction, Array]:
         """Its cache is the action before, [B], which a sticky game may repeat. It has no dropout."""
         taken = jnp.concatenate([cache[:, None], actions], 1).astype(jnp.int32)
-        trunk = Trunk(self.config, self.film_actions, self.dtype, name="trunk")
+        trunk = Trunk(self.config, self.dtype, name="trunk")
         x, slot = trunk(seen, actions, jnp.where(first, 0, taken[:, :-1]))
         moves = MoveHead(self.dtype, name="token_head")(x, slot, tokens, seen)
-        chances = nn.sigmoid(Mlp(2, start=-4.0, dtype=self.dtype, name="reward_head")(slot))
+        chances = nn.sigmoid(Mlp(2, start=-5.0, dtype=self.dtype, name="reward_head")(slot))
         done = Mlp(1, start=-2.0, dtype=self.dtype, name="done_head")(slot)
-        return Prediction(moves, 2 * (chances[..., 0] - chances[..., 1]), done[..., 0]), taken[:, -1]
+        reward = MOST_REWARD * (chances[..., 0] - chances[..., 1])
+        return Prediction(moves, reward, done[..., 0]), taken[:, -1]
 
 
 class PolicyTrunk(nn.Module):

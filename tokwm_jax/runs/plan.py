@@ -15,6 +15,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, experts, imagination, pretrained
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.nets.track_networks import WAVES
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import FIELDS, Config
 from tokwm_jax.runs.work import Work
@@ -162,6 +163,10 @@ def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
         look = 2 * networks.tokenizer.features + model.history
         window = (model.window + 1) * tokens * (look + model.layers * (7 * model.width + 2 * model.hidden))
         slots, rollout = tokens, frames * tokens * (look + 4 * policy.channels)
+    if networks.tracks:
+        slots, look = tokens // 2, 4 * (WAVES + model.history)
+        window = (model.window + 1) * slots * (look + (model.layers + 2) * 2 * (model.width + model.hidden))
+        rollout = frames * (slots * look + 4 * policy.hidden)
     real = config.imagine.real  # its frames are shared out over the rollouts
     shared = rollout * real.batch * (policy.window + real.length) // (frames * max(config.imagine.batch, 1))
     rollout = shared + rollout * bool(config.imagine.batch)

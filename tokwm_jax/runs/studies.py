@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tokwm_jax.envs.minatar import GAMES
+from tokwm_jax.runs.presets import PRESETS
 
 Study = dict[str, Any]
 
 BASELINES = ("impala", "ewc", "online_ewc", "progress_compress", "clear")
+LEARNABLE = ("Krull", "Hero", "MsPacman")  # published agents need 250,000 steps or more for CORA's others
 
 
 def table_4(for_baselines: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -29,6 +31,28 @@ def imagination() -> Study:
     arms = {
         f"{game}_{kind}": {"games": f"minatar:{game}", **changes}
         for game in GAMES
+        for kind, changes in kinds.items()
+    }
+    one_game = PRESETS["laptop"] | {
+        "adapt.mode": "lora",
+        "conditioner.id_dropout": 1.0,
+        "pretrain.model.updates": 2000,
+        "evaluation.episodes": 8,
+        "evaluation.just_trained_episodes": 48,
+    }
+    kinds["real"] |= {"imagine.entropy_weight": 0.07, "evaluation.controls": False}
+    kinds["dreams"] = {
+        "adapt.updates": 3,
+        "imagine.updates": 2,
+        "imagine.horizon": 8,
+        "imagine.real.batch": 0,
+        "imagine.actor_weight": 1.0,
+        "imagine.advantage_floor": 0.05,
+        "imagine.entropy_weight": 0.1,
+    }
+    arms |= {
+        f"{game}_{kind}": one_game | {"games": game, **changes}
+        for game in LEARNABLE
         for kind, changes in kinds.items()
     }
     return {"config": "minatar", "seeds": [0, 1, 2], "arms": arms, "overrides": {"evaluation.episodes": 16}}
@@ -61,7 +85,10 @@ def probe() -> Study:
 
 
 def atari() -> Study:
-    return {"config": "laptop", "seeds": [0, 1, 2], "arms": table_4({})}
+    """Each arm has 100,000 real steps a game. `lora` is the paper's one adapter, and `tokwm` has experts."""
+    arms = table_4({"steps_per_game": 100_000}) | {"lora": {"adapt.mode": "lora"}}
+    arms["no_rehearsal"] |= arms["lora"]
+    return {"config": "laptop", "seeds": [0, 1, 2], "arms": arms}
 
 
 def paper() -> Study:

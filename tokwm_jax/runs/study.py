@@ -19,7 +19,7 @@ from tokwm_jax.method import pretrained
 from tokwm_jax.runs import agents, parts, workdir
 from tokwm_jax.runs.config import FIELDS, Config, read_stored, resolve
 from tokwm_jax.runs.presets import PRESETS, RETUNED
-from tokwm_jax.runs.studies import STUDIES
+from tokwm_jax.runs.studies import STUDIES, table_4
 from tokwm_jax.runtime import files, imports
 
 KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
@@ -148,6 +148,8 @@ def load(
     is_old, began_with = _is_old(root), {}
     if is_old and source in RETUNED:
         began_with = {key: FIELDS[key].default for key in PRESETS[source]} | RETUNED[source]
+    if is_old and study["arms"] == STUDIES["atari"]()["arms"]:
+        study["arms"] = table_4({})  # as release 0.1.0 had them
     for seed in seeds or study["seeds"]:
         for name in arms or study["arms"]:
             changes = (
