@@ -54,7 +54,7 @@ def test_no_import_goes_in_a_circle():
     assert order.index("core.errors") < order.index("runs.config") < order.index("api")
 
 
-@pytest.mark.parametrize("kind", ["vqvae", "patches", "sprites", "autoencoder", "cells"])
+@pytest.mark.parametrize("kind", ["vqvae", "patches", "sprites", "tracks", "autoencoder", "cells"])
 def test_only_its_own_folder_imports_a_tokenizer(kind):
     users = [name for name in MODULES if f"tokenizers.{kind}" in imported_by(name)]
     assert users and all(name.startswith("tokenizers.") for name in users)

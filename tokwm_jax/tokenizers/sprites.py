@@ -91,7 +91,7 @@ def heat(frames: Array, backgrounds: Array, colours: Array) -> Array:
 
     corners = zip(planes(to_unit(frames)), planes(backgrounds), strict=True)
     # Squared, so that a sprite of this very colour outweighs a fainter one of the same hue.
-    blocks = sum(jnp.square(coverage(pixel, behind, colours)) for pixel, behind in corners)
+    blocks: Tree = sum(jnp.square(coverage(pixel, behind, colours)) for pixel, behind in corners)
     return rearrange(blocks, "b k (h w) -> b k h w", h=2 * SIDE)
 
 
