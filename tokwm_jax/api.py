@@ -17,6 +17,7 @@ from tokwm_jax.envs.real_env import RealEnv
 from tokwm_jax.method.dream_env import DreamEnv
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.runs import saved
+from tokwm_jax.runtime import shipped
 
 
 class Imagined(NamedTuple):
@@ -145,4 +146,4 @@ class Run:
 def load_run(folder: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
     """`checkpoint` is `latest`, `best` or `after_game_N`. It only reads, so the run may still be training."""
     devices.share()
-    return Run(saved.load(Path(folder).expanduser(), checkpoint))
+    return Run(saved.load(shipped.folder(Path(folder).expanduser()), checkpoint))

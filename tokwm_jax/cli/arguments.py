@@ -9,6 +9,7 @@ from typing import NoReturn
 from tokwm_jax import __version__
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runtime import shipped
 
 OVERRIDE = "--config."
 COMMANDS = {
@@ -38,6 +39,13 @@ def _path(text: str) -> Path:
         return Path(text).expanduser()
     except RuntimeError as error:
         raise argparse.ArgumentTypeError(f"{text} names no user's home folder") from error
+
+
+def _run(text: str) -> Path:
+    try:
+        return shipped.folder(_path(text))
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def _at_least(least: int) -> Callable[[str], int]:
@@ -81,7 +89,7 @@ def build_parser() -> Parser:
             help=f"a preset ({', '.join(PRESETS)}), a Python file or a run's config.json; "
             "without it, --workdir goes on by its own settings",
         )
-        flag("--workdir", type=_path, help="the run's folder; by default runs/CONFIG")
+        flag("--workdir", type=_run, help="the run's folder; by default runs/CONFIG")
         flag("--dry-run", action="store_true", help="print sizes, steps, work, memory and disk, then stop")
         flag("--json", action="store_true", help="with --dry-run: print JSON, and nothing else")
         flag("--coordinator", metavar="ADDRESS:PORT", help="with several hosts: host 0's")
@@ -90,11 +98,11 @@ def build_parser() -> Parser:
         "--data", type=_path, metavar="PATH", help="your own episodes: .npz files or a Minari dataset"
     )
     flag = add["continual"]
-    flag("--pretrained", type=_path, help="the --workdir of a finished pretraining")
+    flag("--pretrained", type=_run, help="the --workdir of a finished pretraining, or shipped:atari")
     flag(
         "--from",
         dest="source",
-        type=_path,
+        type=_run,
         metavar="RUN",
         help="go on from this run's agent, by default with its settings",
     )
@@ -128,7 +136,7 @@ def build_parser() -> Parser:
     flag(
         "runs",
         nargs="+",
-        type=_path,
+        type=_run,
         metavar="RUN",
         help="a run's folder, a folder with runs below it, or ours, as published:STUDY",
     )
@@ -145,7 +153,7 @@ def build_parser() -> Parser:
     )
 
     for flag in add["evaluate"], add["play"], add["diagnose"], add["export"]:
-        flag("run", type=_path, metavar="RUN", help="a run's folder")
+        flag("run", type=_run, metavar="RUN", help="a run's folder, or shipped:atari")
         flag("--checkpoint", default="latest", help="latest (the default), best or after_game_N")
     for flag in add["evaluate"], add["play"]:
         flag("--games", type=_names, metavar="A,B", help="by default the run's; evaluate takes others too")
@@ -182,9 +190,10 @@ def build_parser() -> Parser:
 
     flag = add["export"]
     flag("--out", type=_path, help="a new folder; by default RUN/export")
+    flag("--half", action="store_true", help="round the agent's weights to 16 bits, for half the size")
     flag(
         "--pretrained",
-        type=_path,
+        type=_run,
         help="the run's pretrained model, to include it if the run does not hold it",
     )
     flag = add["settings"]

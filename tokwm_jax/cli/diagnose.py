@@ -21,7 +21,7 @@ from tokwm_jax.method.experts import Experts
 from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretraining import tokenized
 from tokwm_jax.runs import saved
-from tokwm_jax.runtime import files
+from tokwm_jax.runtime import files, shipped
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(
             f"--steps must be at least {least}, a horizon in each environment; got {options.steps}"
         )
-    out: Path = options.out or options.run / "diagnostics" / options.checkpoint
+    out: Path = options.out or shipped.writable(options.run) / "diagnostics" / options.checkpoint
     out.mkdir(parents=True, exist_ok=True)
     result: dict[str, Any] = {"step": loaded.step, "steps_played": options.steps // ENVS * ENVS}
     for player in TITLES:

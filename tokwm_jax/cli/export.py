@@ -6,19 +6,34 @@ import logging
 import shutil
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from tokwm_jax.analysis import runs
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import Tree
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import saved, workdir
-from tokwm_jax.runtime import checkpoint, files
+from tokwm_jax.runtime import checkpoint, files, shipped
 
 log = logging.getLogger(__name__)
 
 
+def rounded(params: Tree) -> Tree:
+    """With each matrix at bfloat16's precision, which compresses to half. Tokens stay as they were."""
+
+    def one(path: tuple[object, ...], x: np.ndarray) -> np.ndarray:
+        kept = x.dtype != np.float32 or x.ndim < 2 or "tokenizer" in jax.tree_util.keystr(path)
+        return x if kept else x.astype(jnp.bfloat16).astype(np.float32)
+
+    return jax.tree.map_with_path(one, params)
+
+
 def run(options: argparse.Namespace) -> None:
     source: Path = options.run
-    out: Path = options.out or source / "export"
+    out: Path = options.out or shipped.writable(source) / "export"
     if out.exists():
         raise InputError(f"{out} exists; give another --out")
     checkpoint.check_path(out)
@@ -33,7 +48,8 @@ def run(options: argparse.Namespace) -> None:
         if loaded.step:  # so that a run which grows from it has its history
             rows = [row._asdict() for row in runs.read(source).evaluations if row.step <= loaded.step]
             files.write_text(folder / "evaluations.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-        checkpoint.write(folder / saved.EXPORTED, loaded.params, {"step": loaded.step})
+        params = rounded(loaded.params) if options.half else loaded.params
+        checkpoint.write(folder / saved.EXPORTED, params, {"step": loaded.step})
         if model:
             pretrained.save(folder, model, loaded.config)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())

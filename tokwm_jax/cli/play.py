@@ -9,6 +9,7 @@ import numpy as np
 from tokwm_jax.core import devices, streams
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.runs import saved
+from tokwm_jax.runtime import shipped
 from tokwm_jax.viewer import video, window
 from tokwm_jax.viewer.session import Session
 
@@ -18,7 +19,7 @@ STEPS = 150  # of each game, in a video
 
 
 def run(options: argparse.Namespace) -> None:
-    path = options.video or (None if window.has_screen() else options.run / "play.gif")
+    path = options.video or (None if window.has_screen() else shipped.writable(options.run) / "play.gif")
     if path:
         video.check(path)
     devices.share()

@@ -22,6 +22,7 @@ from tokwm_jax.analysis import (
 )
 from tokwm_jax.analysis.cora import smoothed
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.runtime import shipped
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def report(
     for warning in warnings:
         log.warning("%s", tables.printable(warning))
     if out is None:
-        own = [folder for folder in folders if not published.is_named(folder)] or [Path()]
+        own = [shipped.writable(x) for x in folders if not published.is_named(x)] or [Path()]
         shared = Path(os.path.commonpath([folder.resolve() for folder in own]))
         out = (own[0] if len(own) == 1 else shared if shared.parent != shared else Path()) / "report"
     out.mkdir(parents=True, exist_ok=True)
