@@ -65,15 +65,23 @@ def find_room(rooms: Rooms, frames: Array) -> Array:
     """The likeliest [B], if each pixel is Laplace distributed about the background."""
     frame, background = (to_unit(x[:, ::3, ::3]).reshape(len(x), -1) for x in (frames, rooms.background))
     spread = rooms.spread.reshape(background.shape)
-    misfit = (jnp.abs(frame[:, None] - background) * (1 / spread)).sum(-1) + jnp.log(spread).sum(-1)
-    return jnp.where(jnp.arange(CODES) < rooms.used, misfit, jnp.inf).argmin(-1)
+
+    def judge(room: Array, misfits: Array) -> Array:
+        distance = jnp.dot(jnp.abs(frame - background[room]), 1 / spread[room], precision="highest")
+        return misfits.at[room].set(distance + jnp.log(spread[room]).sum())
+
+    return jax.lax.fori_loop(0, rooms.used, judge, jnp.full((CODES, len(frames)), jnp.inf)).argmin(0)
 
 
 def centres(heat: Array, cell: Array) -> Array:
     """[..., 2]: the pixel at the centre of the heat [..., 42, 42] that lies in or next to a cell."""
-    blocks = jnp.arange(heat.shape[-1])
-    rows, columns = (jnp.abs(blocks - 0.5 - 2 * x[..., None]) < 2 for x in jnp.divmod(cell, cells.SIDE))
-    near = heat * rows[..., None] * columns[..., None, :]
+    side = heat.shape[-1]
+    blocks = 2 * jnp.stack(jnp.divmod(cell, cells.SIDE), -1)[..., None] + jnp.arange(-1, 3)
+    rows, columns = blocks[..., 0, :, None], blocks[..., 1, None, :]
+    picked = (rows * side + columns).reshape(*cell.shape, -1)
+    near = jnp.take_along_axis(heat.reshape(*cell.shape, -1), picked, -1, mode="clip")
+    inside = (jnp.minimum(rows, columns) >= 0) & (jnp.maximum(rows, columns) < side)
+    near = near.reshape(inside.shape) * inside
     mass = jnp.stack([near.sum(-1), near.sum(-2)], -2)
     block = (mass * blocks).sum(-1) / jnp.maximum(mass.sum(-1), 1e-6)
     return (2 * block + 1.37).astype(jnp.int32)  # and not 1.5, at which a symmetric sprite would tie
@@ -106,7 +114,14 @@ class Tracks(Tokenizer):
     def encode(self, weights: Tree, frames: Array) -> Array:
         rooms = Rooms(**jax.tree.map(jnp.asarray, weights))
         room = find_room(rooms, frames)
-        heat = sprites.heat(frames, to_unit(rooms.background[room]), rooms.colours[room])
+        heat = jax.lax.cond(  # without a branch around it, XLA works the heat out again for each reader
+            rooms.used > 0,
+            sprites.heat,
+            lambda *_: jnp.zeros((len(frames), COLOURS, SIDE // 2, SIDE // 2)),
+            frames,
+            to_unit(rooms.background[room]),
+            rooms.colours[room],
+        )
         cell = sprites.best_cells(heat, MARGIN)
         found = jnp.where(cell[..., None] == cells.ABSENT, ABSENT, centres(heat, cell))
         return jnp.concatenate([room[:, None], found.reshape(len(frames), -1)], 1)
