@@ -98,13 +98,13 @@ def test_the_colours_reach_the_largest_cell(tmp_path):
 
 @pytest.mark.filterwarnings("error::UserWarning")  # of a layout that Matplotlib gave up on
 @pytest.mark.parametrize("width", [style.COLUMN, style.PAGE])
-@pytest.mark.parametrize("case", ["published", "long names", "one run"])
+@pytest.mark.parametrize("case", ["atari", "minatar", "long names", "one run"])
 def test_nothing_is_cut_off_and_a_page_holds_it(case, width, tmp_path):
     games = ["gym:MiniGrid-DoorKey-5x5-v0", "gym:MiniGrid-Empty-Random-6x6-v0", "A"]
     write_seeds(tmp_path / ("a_very_long_name_" * 4), {game: [1, 2, 3, 4] for game in games})
     if case == "long names":
         write_arm(tmp_path / "other_games")
-    found = grouped(ROOT / "experiments" / "results" / "atari" if case == "published" else tmp_path)
+    found = grouped(ROOT / "experiments" / "results" / case if case in ("atari", "minatar") else tmp_path)
     with matplotlib.style.context(style.PRINT):
         for chart in list(drawing.charts(found, comparison.compare(found), case == "one run"))[:2]:
             figure = chart.draw(width, "A stamp.")

@@ -102,11 +102,12 @@ def heatmaps(
     columns = math.ceil(len(maps) / rows)
     panel_width = room / columns - gap
     titles = [style.wrapped(each.title, panel_width) for each in maps]
-    panel_height = max(down * tick_height, min(0.4 * panel_width, 0.3 * down)) + style.height(titles) + 0.1
+    panel_height = max(down * tick_height, min(0.4 * panel_width, 0.3 * down)) + 0.1
+    above = sum(style.height(titles[start : start + columns]) for start in range(0, len(maps), columns))
     # Names stand upright where they cannot lie side by side.
     upright = tick_width > panel_width / across
     below = (tick_width if upright else tick_height) * (1 if alike else rows)
-    figure = Figure(figsize=(width, rows * panel_height + below + 0.4), layout="constrained")
+    figure = Figure(figsize=(width, rows * panel_height + above + below + 0.4), layout="constrained")
 
     limit = max(np.nanmax(np.abs(each.cells), initial=1) for each in maps)  # returns below 0 reach up to 2
     colours = ScalarMappable(Normalize(-limit, limit), "RdBu_r" if name == "forgetting" else "RdBu")
@@ -117,7 +118,7 @@ def heatmaps(
         if not alike or index % columns == 0:
             names = [ticks[game] for game in each.games]
             axes.set_yticks(np.arange(len(names)) + 0.5, names, parse_math=False)
-        if not alike or index + columns >= len(maps):
+        if not alike or index // columns == rows - 1:
             names = [ticks[game] for game in each.trained]
             axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 * upright, parse_math=False)
     figure.colorbar(
