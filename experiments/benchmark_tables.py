@@ -23,10 +23,15 @@ def _share(row: dict[str, Any]) -> str:
 
 def online(*names: str) -> Table:
     rows = [
-        [found["setup"]["processor"], ranged(found["imagined"]["per_s"], ",.0f"), _share(found["imagined"])]
+        [
+            found["setup"]["processor"],
+            f"`{found['setup']['config']}`, {found['game']}",
+            ranged(found["imagined"]["per_s"], ",.0f"),
+            _share(found["imagined"]),
+        ]
         for found in map(read, names)
     ]
-    return ["Processor", "Imagined steps a second", "Of the matmul rate"], rows
+    return ["Processor", "Preset and game", "Imagined steps a second", "Of the matmul rate"], rows
 
 
 def speedups(*names: str) -> Table:

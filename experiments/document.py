@@ -27,6 +27,7 @@ LINKS = (
 
 TABLES: dict[str, Callable[[], Table]] = {
     "imagination": score_tables.imagination,
+    "imagination on atari": score_tables.imagination_on_atari,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),
     "minatar": retention_tables.finals,
     "retention": retention_tables.retention,
@@ -34,7 +35,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "quick": lambda: score_tables.sequence("quick", 1),
     "atari": lambda: score_tables.sequence("atari", 0),
     "probe": lambda: score_tables.study("probe"),
-    "online": lambda: benchmark_tables.online("online-minatar-cpu"),
+    "online": lambda: benchmark_tables.online("online-minatar-cpu", "online-laptop-cpu"),
     "speed": lambda: benchmark_tables.speedups("imagination-paper-cpu", "imagination-paper-cpu-batch1"),
     "accelerator speed": benchmark_tables.accelerator_speed,
     "accelerator checks": benchmark_tables.accelerator_checks,

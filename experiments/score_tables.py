@@ -10,8 +10,10 @@ from experiments.benchmark_tables import Table
 from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables, tables
 from tokwm_jax.analysis.aggregate import mean, over_seeds
 from tokwm_jax.core import scores
+from tokwm_jax.runs.studies import LEARNABLE
 
 RESULTS = Path(__file__).parent / "results"
+DREAMS = ("Dreams", "Floor", "Blindfolded", "Real play alone")
 Seeds = Sequence[dict[str, Any]]  # `metrics.summarise` of each
 
 
@@ -25,9 +27,17 @@ def means(seeds: Seeds, game: str, score: str) -> list[float]:
     return [seed["scores"][game][score]["mean"] for seed in seeds]
 
 
-def floor(seeds: Seeds, game: str) -> float:
-    """The better of random play and the best held action."""
-    return max(statistics.fmean(means(seeds, game, control)) for control in ("random", "held"))
+def floors(game: str) -> list[float]:
+    """Each seed's score for the better of random play and the best held action. Every table takes a game's
+    floor from the same runs."""
+    name = game.removeprefix("minatar:")
+    is_alone = name != game or game in LEARNABLE
+    seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("atari")
+    return max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
+
+
+def floor(game: str) -> float:
+    return statistics.fmean(floors(game))
 
 
 def above(ours: Sequence[float], others: Sequence[float]) -> bool:
@@ -52,24 +62,35 @@ def sequence(study: str, digits: int, arm: str = "tokwm") -> Table:
     for index, game in enumerate(seeds[0]["games"]):
         columns = [means(seeds, game, score) for score in ("blindfolded", "just_trained", "final")]
         columns.append([seed["modes"]["agnostic"]["returns"][index][-1] for seed in seeds])
-        rows.append(
-            [game, f"{floor(seeds, game):,.{digits}f}", *(cell(column, digits) for column in columns)]
-        )
+        rows.append([game, f"{floor(game):,.{digits}f}", *(cell(column, digits) for column in columns)])
     return ["Game", "Floor", "Blindfolded", "Just trained", "Final", "Final, no id"], rows
 
 
+def _dreams(name: str, game: str, digits: int) -> list[str]:
+    """The score of dreams, and of their three controls. A star marks one that they are above."""
+    dreams, real = (summaries("imagination", f"{name}_{kind}") for kind in ("dreams", "real"))
+    own = means(dreams, game, "just_trained")
+    controls = [
+        cell(other, digits) + r" \*" * above(own, other)
+        for other in (
+            floors(game),
+            means(dreams, game, "blindfolded"),
+            means(real, game, "just_trained"),
+        )
+    ]
+    return [name, f"**{cell(own, digits)}**", *controls]
+
+
 def imagination() -> Table:
-    rows = []
-    for game, (_, goal) in scores.RANDOM_AND_GOAL.items():
-        name = game.partition(":")[2]
-        dreams, real = (summaries("imagination", f"{name}_{kind}") for kind in ("dreams", "real"))
-        own = means(dreams, game, "just_trained")
-        controls = [
-            cell(other, 1) + r" \*" * above(own, other)
-            for other in (means(dreams, game, "blindfolded"), means(real, game, "just_trained"))
-        ]
-        rows.append([name, f"**{cell(own, 1)}**", f"{floor(dreams, game):.1f}", *controls, f"{goal:g}"])
-    return ["MinAtar", "Dreams", "Floor", "Blindfolded", "Real play alone", "Goal"], rows
+    rows = [
+        [*_dreams(game.partition(":")[2], game, 1), f"{goal:g}"]
+        for game, (_, goal) in scores.RANDOM_AND_GOAL.items()
+    ]
+    return ["MinAtar", *DREAMS, "Goal"], rows
+
+
+def imagination_on_atari() -> Table:
+    return ["Atari", *DREAMS], [_dreams(game, game, 0) for game in LEARNABLE]
 
 
 def diagnosis(pattern: str, names: Sequence[str]) -> Table:
