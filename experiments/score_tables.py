@@ -31,7 +31,7 @@ def floors(game: str) -> list[float]:
     """Each seed's score for the better of random play and the best held action. Every table takes a game's
     floor from the same runs."""
     name = game.removeprefix("minatar:")
-    is_alone = name != game or game in LEARNABLE
+    is_alone = game in (*scores.RANDOM_AND_GOAL, *LEARNABLE)
     seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("atari")
     return max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
 
@@ -66,8 +66,9 @@ def sequence(study: str, digits: int, arm: str = "tokwm") -> Table:
     return ["Game", "Floor", "Blindfolded", "Just trained", "Final", "Final, no id"], rows
 
 
-def _dreams(name: str, game: str, digits: int) -> list[str]:
+def _dreams(game: str, digits: int) -> list[str]:
     """The score of dreams, and of their three controls. A star marks one that they are above."""
+    name = game.removeprefix("minatar:")
     dreams, real = (summaries("imagination", f"{name}_{kind}") for kind in ("dreams", "real"))
     own = means(dreams, game, "just_trained")
     controls = [
@@ -82,15 +83,12 @@ def _dreams(name: str, game: str, digits: int) -> list[str]:
 
 
 def imagination() -> Table:
-    rows = [
-        [*_dreams(game.partition(":")[2], game, 1), f"{goal:g}"]
-        for game, (_, goal) in scores.RANDOM_AND_GOAL.items()
-    ]
+    rows = [[*_dreams(game, 1), f"{goal:g}"] for game, (_, goal) in scores.RANDOM_AND_GOAL.items()]
     return ["MinAtar", *DREAMS, "Goal"], rows
 
 
 def imagination_on_atari() -> Table:
-    return ["Atari", *DREAMS], [_dreams(game, game, 0) for game in LEARNABLE]
+    return ["Atari", *DREAMS], [_dreams(game, 0) for game in LEARNABLE]
 
 
 def diagnosis(pattern: str, names: Sequence[str]) -> Table:

@@ -21,11 +21,11 @@ FOLDER = shipped.FOLDER / "atari"
 
 
 def files():
-    return {path: path.stat() for path in FOLDER.rglob("*") if path.is_file()}
+    return {path: path.stat().st_mtime_ns for path in FOLDER.rglob("*") if path.is_file()}
 
 
 def test_it_is_under_8_mb():
-    assert 0 < sum(stat.st_size for stat in files().values()) < 8e6
+    assert 0 < sum(path.stat().st_size for path in files()) < 8e6
 
 
 def test_half_rounds_matrices_to_8_significant_bits_and_leaves_the_tokenizer():
@@ -91,6 +91,4 @@ def test_the_walk_through_with_smokes_budget(tmp_path, monkeypatch):
     with (tmp_path / "figures/curves.csv").open() as table:
         assert {"Ours", "Rank 2"} <= {row["label"] for row in csv.DictReader(table)}
     assert (tmp_path / "figures/curves_column.pdf").exists()
-    assert {path: x.st_mtime_ns for path, x in files().items()} == {
-        p: x.st_mtime_ns for p, x in before.items()
-    }
+    assert files() == before
