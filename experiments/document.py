@@ -34,6 +34,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "routing": retention_tables.routing,
     "quick": lambda: score_tables.sequence("quick", 1),
     "atari": lambda: score_tables.sequence("atari", 0),
+    "atari baselines": lambda: score_tables.against_baselines("atari", ("clear", "impala")),
     "probe": lambda: score_tables.study("probe"),
     "online": lambda: benchmark_tables.online("online-minatar-cpu", "online-laptop-cpu"),
     "speed": lambda: benchmark_tables.speedups("imagination-paper-cpu", "imagination-paper-cpu-batch1"),

@@ -14,6 +14,7 @@ from tokwm_jax.runs.studies import LEARNABLE
 
 RESULTS = Path(__file__).parent / "results"
 DREAMS = ("Dreams", "Floor", "Blindfolded", "Real play alone")
+STAGES = ("blindfolded", "just_trained", "final")
 Seeds = Sequence[dict[str, Any]]  # `metrics.summarise` of each
 
 
@@ -60,10 +61,21 @@ def cell(values: Sequence[float], digits: int) -> str:
 def sequence(study: str, digits: int, arm: str = "tokwm") -> Table:
     seeds, rows = summaries(study, arm), []
     for index, game in enumerate(seeds[0]["games"]):
-        columns = [means(seeds, game, score) for score in ("blindfolded", "just_trained", "final")]
+        columns = [means(seeds, game, score) for score in STAGES]
         columns.append([seed["modes"]["agnostic"]["returns"][index][-1] for seed in seeds])
         rows.append([game, f"{floor(game):,.{digits}f}", *(cell(column, digits) for column in columns)])
     return ["Game", "Floor", "Blindfolded", "Just trained", "Final", "Final, no id"], rows
+
+
+def against_baselines(study: str, baselines: Sequence[str]) -> Table:
+    """Their scores. A star marks a final one that the method's is above."""
+    ours, found, rows = summaries(study), [summaries(study, arm) for arm in baselines], []
+    for game in ours[0]["games"]:
+        rows.append([game])
+        for seeds in found:
+            rows[-1] += [cell(means(seeds, game, score), 0) for score in STAGES]
+            rows[-1][-1] += r" \*" * above(means(ours, game, "final"), means(seeds, game, "final"))
+    return ["Game", *(f"`{arm}`, {stage.replace('_', ' ')}" for arm in baselines for stage in STAGES)], rows
 
 
 def _dreams(game: str, digits: int) -> list[str]:
