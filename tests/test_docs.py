@@ -70,3 +70,18 @@ def test_what_is_kept_is_a_share_of_the_mean_gain_over_random_play():
         for top, end in ((4, 4), (20, 5))
     ]
     assert retention_tables.kept(seeds, "game") == 0.25
+
+
+def test_only_a_baselines_final_score_gets_a_star_and_only_below_the_methods(monkeypatch):
+    def summaries(study, arm="tokwm"):
+        final = {"tokwm": 20, "worse": 10, "better": 30}[arm]
+        stages = {"blindfolded": 1, "just_trained": 5, "final": final}
+        return [
+            {"games": ["A"], "scores": {"A": {name: {"mean": x + off} for name, x in stages.items()}}}
+            for off in (-1, 1)
+        ]
+
+    monkeypatch.setattr(score_tables, "summaries", summaries)
+    header, rows = score_tables.against_baselines("study", ["worse", "better"])
+    assert rows == [["A", "1 ± 1", "5 ± 1", r"10 ± 1 \*", "1 ± 1", "5 ± 1", "30 ± 1"]]
+    assert header[3] == "`worse`, final"
