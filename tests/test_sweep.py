@@ -71,10 +71,8 @@ def test_arms_and_seeds_share_a_pretraining_unless_it_would_differ(tmp_path):
 def test_the_shipped_studies_are_valid(name, tmp_path):
     jobs = study.load(Path(name), tmp_path, {}, [], [0])
     runs = [job.config for job in jobs if not job.pretrains]
-    assert (
-        len(jobs) - len(runs) == {"imagination": 8, "minatar": 2}.get(name, 1)
-        and len(set(runs)) == len(runs) > 8
-    )
+    assert len(jobs) - len(runs) == {"imagination": 8, "minatar": 2, "unseen": 2}.get(name, 1)
+    assert len(set(runs)) == len(runs) == len(STUDIES[name]()["arms"])
     if name in ("probe", "atari", "paper"):
         assert study.load(ROOT / "experiments" / f"{name}.py", tmp_path, {}, [], [0]) == jobs
 

@@ -79,6 +79,29 @@ def minatar() -> Study:
     return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
 
 
+def unseen() -> Study:
+    """The last game of `minatar`, alone, with and without it in pretraining. Every arm adapts harder."""
+    others = {"pretrain.games": "minatar:breakout,minatar:space_invaders"}
+    arms: dict[str, dict[str, Any]] = {
+        "seen": {"pretrain.games": PRESETS["minatar"]["games"]},
+        "unseen": others,
+        "unseen_20k": others | {"steps_per_game": 20_000},  # as many of the game as `seen` gets in all
+    }
+    overrides = minatar()["overrides"] | {
+        "games": "minatar:asterix",
+        "adapt.mode": "per_game",
+        "adapt.rank": 32,
+        "adapt.alpha": 32.0,
+        "adapt.trunk_rate": 3e-3,
+        "adapt.token_head_rate": 3e-3,
+        "adapt.reward_weight": 5.0,
+        "adapt.done_weight": 10.0,
+        "adapt.updates": 24,
+        "imagine.updates": 12,
+    }
+    return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
+
+
 def probe() -> Study:
     longer = {"steps_per_game": 30_000, "evaluation.every": 6000}  # IMPALA needs it in order to learn
     return {"config": "probe", "seeds": [0, 1, 2], "arms": table_4(longer)}
@@ -106,5 +129,5 @@ def procgen() -> Study:
 
 
 STUDIES: dict[str, Callable[[], Study]] = {
-    study.__name__: study for study in (imagination, minatar, probe, atari, paper, procgen)
+    study.__name__: study for study in (imagination, minatar, unseen, probe, atari, paper, procgen)
 }
