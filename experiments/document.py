@@ -32,6 +32,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "minatar": retention_tables.finals,
     "retention": retention_tables.retention,
     "routing": retention_tables.routing,
+    "unseen": retention_tables.unseen,
     "quick": lambda: score_tables.sequence("quick", 1),
     "atari": lambda: score_tables.sequence("atari", 0),
     "atari baselines": lambda: score_tables.against_baselines("atari", ("clear", "impala")),

@@ -1,4 +1,4 @@
-"""The tables of the `minatar` study: what is learned, what is kept, and what keeping it takes."""
+"""The tables of `minatar` and `unseen`: what is learned, what is kept, and what keeping it takes."""
 
 import json
 import math
@@ -9,7 +9,7 @@ import jax
 from scipy import stats
 
 from experiments.benchmark_tables import Table
-from experiments.score_tables import RESULTS, Seeds, means, summaries
+from experiments.score_tables import RESULTS, Seeds, cell, means, summaries
 from tokwm_jax.analysis.aggregate import standard_error
 from tokwm_jax.baselines import unrolls
 from tokwm_jax.core import replay, scores, streams
@@ -116,3 +116,13 @@ def routing() -> Table:
         for game in seeds[0]
     ]
     return ["Game", *(f"`{name}`" for name in forms)], rows
+
+
+def unseen() -> Table:
+    game, rows = "minatar:asterix", []
+    for arm in studies.unseen()["arms"]:
+        seeds = summaries("unseen", arm)
+        final = means(seeds, game, "final")
+        each = ", ".join(f"{score:.1f}" for score in final)
+        rows.append([f"`{arm}`", cell(means(seeds, game, "blindfolded"), 1), cell(final, 1), each])
+    return ["Arm", "Blindfolded", "Final", "Its seeds"], rows
