@@ -58,6 +58,21 @@ def imagination() -> Study:
     return {"config": "minatar", "seeds": [0, 1, 2], "arms": arms, "overrides": {"evaluation.episodes": 16}}
 
 
+WITHOUT_ASTERIX: dict[str, Any] = {"pretrain.games": "minatar:breakout,minatar:space_invaders"}
+# Tuned on Asterix alone, left out of pretraining.
+HARDER: dict[str, Any] = {
+    "adapt.mode": "per_game",
+    "adapt.rank": 32,
+    "adapt.alpha": 32.0,
+    "adapt.trunk_rate": 3e-3,
+    "adapt.token_head_rate": 3e-3,
+    "adapt.reward_weight": 5.0,
+    "adapt.done_weight": 10.0,
+    "adapt.updates": 24,
+    "imagine.updates": 12,
+}
+
+
 def minatar() -> Study:
     """Three games in turn, at 20,000 real steps each. The method spends 8,000 of them on pretraining."""
     arms = table_4({"steps_per_game": 20_000, "evaluation.every": 10_000})
@@ -66,7 +81,9 @@ def minatar() -> Study:
     arms |= {
         **{mode: {"adapt.mode": mode} for mode in ("full", "per_game", "mixture")},
         "dreamed": {"rehearsal.starts": 256},
-        "unseen": {"adapt.mode": "per_game", "pretrain.games": "minatar:breakout,minatar:space_invaders"},
+        "unseen": {"adapt.mode": "per_game", **WITHOUT_ASTERIX},
+        "harder": dict(HARDER),
+        "harder_unseen": HARDER | WITHOUT_ASTERIX,
         **{f"{name}_10x": {"agent": name, **longer} for name in ("impala", "clear")},
     }
     overrides = {
@@ -81,24 +98,12 @@ def minatar() -> Study:
 
 def unseen() -> Study:
     """The last game of `minatar`, alone, with and without it in pretraining. Every arm adapts harder."""
-    others = {"pretrain.games": "minatar:breakout,minatar:space_invaders"}
     arms: dict[str, dict[str, Any]] = {
         "seen": {"pretrain.games": PRESETS["minatar"]["games"]},
-        "unseen": others,
-        "unseen_20k": others | {"steps_per_game": 20_000},  # as many of the game as `seen` gets in all
+        "unseen": WITHOUT_ASTERIX,
+        "unseen_20k": WITHOUT_ASTERIX | {"steps_per_game": 20_000},  # as many as `seen` gets in all
     }
-    overrides = minatar()["overrides"] | {
-        "games": "minatar:asterix",
-        "adapt.mode": "per_game",
-        "adapt.rank": 32,
-        "adapt.alpha": 32.0,
-        "adapt.trunk_rate": 3e-3,
-        "adapt.token_head_rate": 3e-3,
-        "adapt.reward_weight": 5.0,
-        "adapt.done_weight": 10.0,
-        "adapt.updates": 24,
-        "imagine.updates": 12,
-    }
+    overrides = minatar()["overrides"] | HARDER | {"games": "minatar:asterix"}
     return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
 
 
