@@ -101,9 +101,11 @@ def heatmaps(
     rows = math.ceil(len(maps) / max(1, fitting, forced))
     columns = math.ceil(len(maps) / rows)
     panel_width = room / columns - gap
-    titles = [style.wrapped(each.title, panel_width) for each in maps]
+    title_size = 5.5 if forced > fitting else 7  # or wrapped titles take the height that was saved
+    titles = [style.wrapped(each.title, panel_width, title_size) for each in maps]
     panel_height = max(down * tick_height, min(0.4 * panel_width, 0.3 * down)) + 0.1
     above = sum(style.height(titles[start : start + columns]) for start in range(0, len(maps), columns))
+    above *= title_size / 7
     # Names stand upright where they cannot lie side by side.
     upright = tick_width > panel_width / across
     below = (tick_width if upright else tick_height) * (1 if alike else rows)
@@ -114,7 +116,7 @@ def heatmaps(
     for index, (each, title) in enumerate(zip(maps, titles, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1, xticks=[], yticks=[])
         _draw(axes, each.cells, colours, numbered=panel_width / across >= CELL_WIDTH)
-        axes.set_title(title, parse_math=False)
+        axes.set_title(title, parse_math=False, size=title_size)
         if not alike or index % columns == 0:
             names = [ticks[game] for game in each.games]
             axes.set_yticks(np.arange(len(names)) + 0.5, names, parse_math=False)
