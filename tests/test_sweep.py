@@ -73,6 +73,7 @@ def test_the_shipped_studies_are_valid(name, tmp_path):
     runs = [job.config for job in jobs if not job.pretrains]
     assert len(jobs) - len(runs) == {"imagination": 8, "minatar": 2, "unseen": 2}.get(name, 1)
     assert len(set(runs)) == len(runs) == len(STUDIES[name]()["arms"])
+    assert len(runs) == 3 if name == "unseen" else len(runs) > 8
     if name in ("probe", "atari", "paper"):
         assert study.load(ROOT / "experiments" / f"{name}.py", tmp_path, {}, [], [0]) == jobs
 
