@@ -104,8 +104,7 @@ def heatmaps(
     title_size = 5.5 if forced > fitting else 7  # or wrapped titles take the height that was saved
     titles = [style.wrapped(each.title, panel_width, title_size) for each in maps]
     panel_height = max(down * tick_height, min(0.4 * panel_width, 0.3 * down)) + 0.1
-    above = sum(style.height(titles[start : start + columns]) for start in range(0, len(maps), columns))
-    above *= title_size / 7
+    above = sum(style.height(titles[at : at + columns], title_size) for at in range(0, len(maps), columns))
     # Names stand upright where they cannot lie side by side.
     upright = tick_width > panel_width / across
     below = (tick_width if upright else tick_height) * (1 if alike else rows)

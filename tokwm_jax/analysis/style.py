@@ -59,9 +59,9 @@ def wrapped(text: str, width: float, size: float = 7) -> str:
     return shown
 
 
-def height(texts: Sequence[str]) -> float:
+def height(texts: Sequence[str], size: float = 7) -> float:
     """In inches, of the tallest."""
-    return LINE * max((text.count("\n") + 1 for text in texts), default=0)
+    return LINE * (size / 7) * max((text.count("\n") + 1 for text in texts), default=0)
 
 
 def grow(figure: Figure, more: float) -> None:
