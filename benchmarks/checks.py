@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -15,24 +16,26 @@ from benchmarks.command import Result
 from benchmarks.workloads import Workloads
 from tokwm_jax.core import devices, settings
 from tokwm_jax.core.types import NUM_ACTIONS, Tree
+from tokwm_jax.method import adapters, imagination
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets import attention
+from tokwm_jax.nets import attention, attention_trials
+from tokwm_jax.nets.attention_trials import Shape
 from tokwm_jax.runs.config import Config
-from tokwm_jax.runs.steps import rows
+from tokwm_jax.runs.steps import KEY, rows
 
 LAYERS = 2  # more repeat the same shapes, and only take longer to compile
 BATCH = 8
 
 
-def attention_shapes(config: Config) -> list[tuple[int, attention.Shape]]:
+def attention_shapes(config: Config) -> list[tuple[int, Shape]]:
     """Each batch size and shape with which a step of the run attends."""
     workloads, seen = Workloads(dataclasses.replace(config, attention="xla")), set()
     plain = attention.plain
 
-    def noting(query: Array, key: Array, value: Array, mask: Array) -> Array:
+    def noting(query: Array, key: Array, value: Array, mask: Array, bias: Array | None) -> Array:
         batch, heads, queries, size = query.shape
-        seen.add((batch, attention.Shape(heads, size, queries, key.shape[2])))
-        return plain(query, key, value, mask)
+        seen.add((batch, Shape(heads, size, queries, key.shape[2], bias is not None)))
+        return plain(query, key, value, mask, bias)
 
     steps = [getattr(workloads, name)() for name in workloads.names if not name.startswith("tokeniz")]
     with mock.patch.object(attention, "plain", noting):
@@ -45,8 +48,9 @@ def cudnn(config: Config) -> Result:
     found: Result = {}
     for batch, shape in attention_shapes(config):
         name = "batch {}, {} heads of {}, {} queries, {} keys".format(batch, *shape)
+        name += ", with a bias" if shape.biased else ""
         try:
-            found[name] = _judged(attention.flash_errors(shape, batch))
+            found[name] = _judged(attention_trials.flash_errors(shape, batch))
         except (RuntimeError, ValueError) as error:
             found[name] = {"agrees": False, "error": str(error)[:300]}
     return found
@@ -54,24 +58,37 @@ def cudnn(config: Config) -> Result:
 
 def _judged(errors: dict[str, Any]) -> Result:
     rounded = {name: float(f"{error:.2g}") if np.isfinite(error) else None for name, error in errors.items()}
-    return {"agrees": all(error < attention.TOLERANCE for error in errors.values()), **rounded}
+    return {"agrees": all(error < attention_trials.TOLERANCE for error in errors.values()), **rounded}
 
 
-def _model(networks: Networks, model: Tree, windows: Tree, cached: bool) -> tuple[Tree, Tree]:
-    """Over all rows but the last, and then that one against the cache."""
-    film = networks.film(model, windows.rows.tokens, windows.rows.first, windows.game, windows.known)
-    own = jax.tree.map(lambda x: x[:, networks.lead_in :], windows.rows)
-    before, (tokens, action, first, film) = _split((own.tokens, own.action, own.first, film))
-    whole, cache = networks.predict(model, *before)
-    return whole, networks.predict(model, tokens, action, first, film, cache)[0] if cached else ()
+def _split(networks: Networks, model: Tree, windows: Tree) -> list[tuple[Tree, Tree]]:
+    """The rows and their FiLM: for all steps but the last, and then for that one."""
+    lead_in, parts = networks.lead_in, []
+    for steps in slice(None, -1), slice(-lead_in - 1, None):
+        read = jax.tree.map(operator.itemgetter((slice(None), steps)), windows.rows)
+        film = networks.film(model, read.tokens, read.first, windows.game, windows.known)
+        parts.append((jax.tree.map(lambda x: x[:, lead_in:], read), film))
+    return parts
+
+
+def _model(networks: Networks, trained: Tree, given: Tree, cached: bool) -> tuple[Tree, Tree]:
+    fixed, windows = given
+    model = fixed | trained
+    (early, early_film), (last, last_film) = _split(networks, model, windows)
+    opening = networks.opening(windows.rows.action[:, : networks.lead_in])
+    whole, cache = networks.predict(model, early.tokens, early.action, early.first, early_film, opening)
+    if not cached:
+        return whole, ()
+    return whole, networks.predict(model, last.tokens, last.action, last.first, last_film, cache)[0]
 
 
 def _policy(networks: Networks, policy: Tree, given: Tree, cached: bool) -> tuple[Tree, Tree]:
-    (tokens, first, film), last = _split(given)
+    (early, early_film), (last, last_film) = _split(networks, *given)
     legal = jnp.ones((BATCH, NUM_ACTIONS), bool)
-    whole, cache = networks.decide(policy, tokens, first, film, legal)
-    tokens, first, film = last
-    return whole, networks.decide(policy, tokens, first, film, legal, cache)[0] if cached else ()
+    whole, cache = networks.decide(policy, early.tokens, early.first, early_film, legal)
+    if not cached:
+        return whole, ()
+    return whole, networks.decide(policy, last.tokens, last.first, last_film, legal, cache)[0]
 
 
 def _tokenizer(networks: Networks, tokenizer: Tree, given: Tree, cached: bool) -> tuple[Tree, Tree]:
@@ -81,20 +98,21 @@ def _tokenizer(networks: Networks, tokenizer: Tree, given: Tree, cached: bool) -
     return (vectors, networks.decode(tokenizer, tokens)), ()
 
 
-def _split(sequence: Tree) -> Tree:
-    return jax.tree.map(lambda x: x[:, :-1], sequence), jax.tree.map(lambda x: x[:, -1:], sequence)
+def _numbers(tree: Tree) -> list[Array]:
+    """In float32. A prediction may also hold tokens and flags, which no rounding touches."""
+    return [x.astype(jnp.float32) for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
 def _results(forward: Callable[..., Tree], networks: Networks, params: Tree, given: Tree) -> dict[str, Any]:
     def loss(params: Tree, given: Tree) -> Array:
         whole, _ = forward(networks, params, given, cached=False)
-        return jnp.stack([jnp.square(x).mean() for x in jax.tree.leaves(whole)]).sum()
+        return jnp.stack([jnp.square(x).mean() for x in _numbers(whole)]).sum()
 
     # Apart, because cuDNN refuses a cached step's odd length wherever a gradient is being taken.
     gradient = jax.jit(jax.grad(loss))(params, given)
     whole, cached = jax.jit(functools.partial(forward, networks, cached=True))(params, given)
     parts = {"forward": whole, "cached": cached, "gradient": gradient}
-    leaves = {name: jax.tree.leaves(jax.device_get(part)) for name, part in parts.items()}
+    leaves = {name: _numbers(jax.device_get(part)) for name, part in parts.items()}
     return {name: np.concatenate([x.ravel() for x in part]) for name, part in leaves.items() if part}
 
 
@@ -106,18 +124,18 @@ def bfloat16(config: Config) -> Result:
     full = Networks(dataclasses.replace(config, precision="float32", attention="xla"), len(half.legal))
     model, policy, tokenizer = half.filled((half.weights.model, half.params.policy, half.weights.tokenizer))
     windows = half.filled(rows(half.model_update().arguments[0].windows, BATCH))
-    rng = np.random.default_rng(0)
-    steps = half.starts().rows.first.shape[1] + config.imagine.horizon + 1
-    tokens = rng.integers(full.tokenizer.codes, size=(BATCH, steps, windows.rows.tokens.shape[-1]))
-    first = rng.random(tokens.shape[:2]) < 0.05
-    film = jax.jit(full.film)(model, tokens, first, windows.game, windows.known)
+    steps = full.lead_in + imagination.context_length(full) + config.imagine.horizon + 1
+    dreamed = windows._replace(
+        rows=jax.tree.map(lambda x: jax.ShapeDtypeStruct((BATCH, steps, *x.shape[2:]), x.dtype), windows.rows)
+    )
+    fixed, trained = adapters.split(adapters.FULL, model, KEY)
     cases: dict[str, Any] = {
-        "world model": (_model, model, windows),
-        "policy": (_policy, policy, (tokens[:, full.lead_in :], first[:, full.lead_in :], film)),
+        "world model": (_model, trained, (fixed, windows)),
+        "policy": (_policy, policy, (model, half.filled(dreamed))),
     }
     if "tokenizer_update" in half.names:
         frames = half.filled(rows(half.tokenize().arguments[1], BATCH))
-        cases["tokenizer"] = _tokenizer, tokenizer, (frames, tokens[:, 0])
+        cases["tokenizer"] = _tokenizer, tokenizer, (frames, windows.rows.tokens[:, 0])
 
     found = {}
     for name, (forward, *arguments) in cases.items():

@@ -16,7 +16,7 @@ from tokwm_jax.cli.arguments import Parser, split_overrides
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.runs.config import Config, resolve
-from tokwm_jax.runtime import files
+from tokwm_jax.runtime import allocator, files
 
 Result = dict[str, Any]
 
@@ -97,11 +97,13 @@ def main(
         rest, overrides = split_overrides(sys.argv[1:])
         given = options.parse_args(rest)
         config = resolve(given.config, overrides)
+        allocator.keep_freed_memory()
         devices.share()  # with PyTorch
         devices.select(config.platform)
         devices.cache_compilations()
         setup = given.setup = {"config": given.config, **overrides, **_setup(config), "rounds": given.rounds}
-        result = measure(config, given)
+        with devices.products(config.precision):
+            result = measure(config, given)
     except (InputError, RunError) as error:
         note(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -153,7 +153,7 @@ def prepare(
         raise InputError(
             "JAX has a GPU but this PyTorch has none; install its CUDA build, or pass --no-torch"
         )
-    torch.set_float32_matmul_precision("high" if gpu else "highest")  # as in JAX
+    torch.set_float32_matmul_precision("highest")  # as ours
     torch._inductor.config.freezing = not gpu  # lets the compiler pack the weights once
     torch.compiler.reset()  # it would refuse to compile for a ninth shape
     runs, errors = {}, []

@@ -134,7 +134,7 @@ def test_the_accelerator_benchmark_writes_after_each_part_and_outlives_a_failure
 def test_the_cudnn_check_names_the_shape_that_fails(monkeypatch):
     attend = jax.nn.dot_product_attention
 
-    def stand_in(query, key, value, mask, implementation):
+    def stand_in(query, key, value, bias, mask, implementation):
         return attend(query, key, value, mask=None if query.shape[1] == 17 else mask)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)

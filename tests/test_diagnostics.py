@@ -10,7 +10,7 @@ from tests.helpers import COUNTING, randomised, tiny
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import replay, reward_scale
 from tokwm_jax.core.types import EnvOptions, Task
-from tokwm_jax.diagnostics import dreams, model, position, recording, task
+from tokwm_jax.diagnostics import dreams, model, position, recording, sprites, task, verdict
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.agent import Params
@@ -150,3 +150,71 @@ def test_the_position_byte_follows_the_joystick(name):
         env.step(right_and_left)
         gaps.append(env.positions[0, 0] - env.positions[1, 0])
     assert max(gaps) > 20
+
+
+def test_late_rewards_by_hand():
+    """The second episode ends at the third step, the third too early, and the fourth at a time limit."""
+    first, terminal = np.zeros((2, 4, 4), bool)
+    terminal[1, 2] = first[1, 3] = terminal[2, 0] = first[2, 1] = first[3, 3] = True
+    rows = replay.Rows(None, None, np.tile([1.0, 2, 4, 8], (4, 1)), first, None, terminal)
+    done = np.tile([0, 0.5, 0.5, 0], (4, 1))
+    dreamed, real = dreams.late_rewards(np.full((4, 4), 8.0), done, rows, skipped=2)
+    assert dreamed.tolist() == [4 + 2, 4] and real.tolist() == [4 + 8, 4]
+
+
+@pytest.mark.parametrize("late_by, correlation", [(0, (0.999, 1.001)), (5, (-0.3, 0.3))])
+def test_the_open_loop_test_tells_a_dream_that_is_the_game_from_one_that_only_pays_as_often(
+    late_by, correlation
+):
+    """An action pays its own id, a step later. The model pays twice that, on time or not."""
+    config, actions = tiny(), np.random.default_rng(0).integers(18, size=(1, 2000))
+    store, never = replay.empty(1, 1, 2000, 16), np.zeros((1, 2000), bool)
+    times = np.arange(2000)[None, :, None]
+    replay.add(store, 0, replay.Rows(times, actions, np.roll(actions, 1), never, never, never))
+    params = Params(None, {}, {}, None, reward_scale.RewardScale(np.array([2.0]), np.ones(1)))
+    dreamer = dreams.Dreamer(config, Networks(config, 1), params, store)
+
+    def follow(model, start, after, noise):
+        paid = actions[0, start.rows.tokens[:, -1:, 0] + np.arange(8) - late_by]
+        return Dream(None, None, paid, np.full(paid.shape, -20.0))
+
+    dreamer._follow = follow
+    found = dreamer.open_loop(0, np.random.default_rng(0))
+    assert correlation[0] < found["open_loop_correlation"] < correlation[1]
+    assert found["open_loop_size"] == pytest.approx(2, rel=0.02)
+
+
+def test_a_lost_shot_is_seen_though_the_pixel_error_is_tiny():
+    frames, steps = np.full((40, 40, 40, 3), 0.1, np.float32), np.arange(40)
+    for step in steps:
+        frames[step, 30:35, step % 8 * 5 : step % 8 * 5 + 5] = 1  # the player
+    decoded = frames + 0.01
+    frames[steps, steps % 20, 7] = (1, 0, 0)
+    assert np.square(frames - decoded).mean() < 3e-4
+    assert sprites.kept(frames, decoded) == {"sprites_kept": 0.5, "worst_sprites_kept": 0}
+    decoded[steps[:10], steps[:10], 7] = (0.8, 0.1, 0.1)
+    assert sprites.kept(frames, decoded) == {"sprites_kept": 0.625, "worst_sprites_kept": 0.25}
+    assert sprites.kept(frames[:1], decoded[:1]) == {"sprites_kept": None, "worst_sprites_kept": None}
+
+
+SOUND = {"sprites_kept": 1, "worst_sprites_kept": 1, "wrong_action_nats": 5, "reward_skill": 0.9}
+SOUND |= {"open_loop_correlation": 0.7, "open_loop_size": 1}
+RETURNS = {"agent": [9, 10, 11], "blindfolded": [1, 2, 3], "random": [0, 1, 0]}
+
+
+@pytest.mark.parametrize(
+    "figures, returns, link, headline",
+    [
+        ({}, {}, None, "every link holds"),
+        ({"worst_sprites_kept": 0.1, "reward_skill": 0}, {}, "tokens", "the first link to fail is tokens"),
+        ({"wrong_action_nats": 0.1}, {"agent": [1, 2, 3]}, "actions", "fail is actions"),
+        ({"reward_skill": 0.01}, {}, "rewards", "fail is rewards"),
+        ({"reward_skill": None}, {}, None, "no link fails that could be measured"),
+        ({"open_loop_correlation": 0.05}, {}, "dreams", "fail is dreams"),
+        ({"open_loop_size": 5}, {}, "dreams", "fail is dreams"),
+        ({}, {"blindfolded": [7, 9, 11]}, "policy", "not above blindfolded at 95%"),
+    ],
+)
+def test_the_verdict_names_the_first_link_to_fail(figures, returns, link, headline):
+    found = verdict.judge(SOUND | figures, SOUND | figures, RETURNS | returns)
+    assert found["first_failure"] == link and headline in verdict.describe("Game", found)

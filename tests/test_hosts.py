@@ -5,13 +5,14 @@ import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from tests.helpers import python
 from tests.test_devices import assert_agree, updates
 from tokwm_jax.cli.main import main
-from tokwm_jax.runtime import checkpoint
+from tokwm_jax.runtime import checkpoint, hosts
 
 RUN = ("continual", "--config", "smoke", "--config.games=probe:catch,probe:dodge", "--config.hosts=2")
 RUN += ("--config.evaluation.episodes=3", "--config.policy.frame_layers=0")
@@ -110,6 +111,29 @@ def test_two_hosts_give_the_update_of_one(tmp_path):
             assert_agree(found, expected, name)
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float8_e4m3fn, np.float16])
+def test_a_later_host_reads_back_every_type_that_it_saves(dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(hosts, "index", lambda: 1)
+    tree = {"ring": np.array([[1.5, -0.25, 3]], dtype), "time": np.array(2, dtype)}
+    checkpoint.write(tmp_path / "saved", tree, {})
+    found = checkpoint.fill(tree, checkpoint.read(tmp_path / "saved").arrays)
+    assert found["ring"].dtype == dtype and found["ring"].tolist() == [[1.5, -0.25, 3]] and found["time"] == 2
+
+
+@pytest.mark.parametrize(
+    "more, address", [([], "localhost:29500"), (["--bind", "127.0.0.2"], "127.0.0.2:29500")]
+)
+def test_host_0_listens_on_the_coordinators_address_unless_told_another(more, address, tmp_path, monkeypatch):
+    def initialize(*_, coordinator_bind_address, **__):
+        raise SystemExit(coordinator_bind_address)
+
+    monkeypatch.setattr(hosts.jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(hosts.jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(hosts.os, "environ", dict(hosts.os.environ))
+    with pytest.raises(SystemExit, match=address):
+        main([*RUN, "--workdir", str(tmp_path), "--coordinator", "localhost:29500", "--host", "0", *more])
+
+
 @pytest.mark.parametrize(
     "arguments, message",
     [
@@ -117,6 +141,7 @@ def test_two_hosts_give_the_update_of_one(tmp_path):
         (["--coordinator", "127.0.0.1:1", "--host", "2"], "from 0 to 1"),
         (["--coordinator", "127.0.0.1", "--host", "0"], "ADDRESS:PORT"),
         (["--config.hosts=1", "--host", "1"], "set --config.hosts"),
+        (["--coordinator", "127.0.0.1:1", "--host", "0", "--bind", "127.0.0.1:1"], "without a port"),
         (["--config.hosts=4"], "env.count"),
     ],
 )

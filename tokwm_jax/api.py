@@ -64,9 +64,10 @@ class Player:
             raise InputError(f"act takes one frame, got {list(picture.shape)}")
         never = np.zeros(1, bool)
         step = Step(picture[None], np.array([reward], np.float32), np.array([self._first]), never, never)
-        action, self._carry, _ = self._loaded.agent.act(
-            self._loaded.params, self._carry, step, self._task, streams.draw_key(self._rng)
-        )
+        with devices.products(self._loaded.config.precision):
+            action, self._carry, _ = self._loaded.agent.act(
+                self._loaded.params, self._carry, step, self._task, streams.draw_key(self._rng)
+            )
         self._first = False
         return np.flatnonzero(self._task.legal).tolist().index(int(action[0]))
 

@@ -19,7 +19,7 @@ COMMANDS = {
     "report": "tables and plots from the logs of one run, or a comparison of many",
     "evaluate": "score a saved run, and record it playing",
     "play": "play inside a run's world model, or watch its agent",
-    "diagnose": "what a run's tokens, world model and task vector have learned, on fresh play",
+    "diagnose": "which link of a run fails first: tokens, actions, rewards, dreams or policy",
     "export": "write a run's weights alone, to share",
     "settings": "list the keys of a configuration, with their values and meanings",
 }
@@ -93,6 +93,11 @@ def build_parser() -> Parser:
         flag("--dry-run", action="store_true", help="print sizes, steps, work, memory and disk, then stop")
         flag("--json", action="store_true", help="with --dry-run: print JSON, and nothing else")
         flag("--coordinator", metavar="ADDRESS:PORT", help="with several hosts: host 0's")
+        flag(
+            "--bind",
+            metavar="ADDRESS",
+            help="with several hosts: the address on which host 0 listens; by default the coordinator's",
+        )
         flag("--host", type=int, help="with several hosts: this one's number, from 0")
     add["pretrain"](
         "--data", type=_path, metavar="PATH", help="your own episodes: .npz files or a Minari dataset"
@@ -127,7 +132,11 @@ def build_parser() -> Parser:
         metavar="FLAGS",
         help='more for sbatch, as in --sbatch="--gres=gpu:1 -c 8 -t 240"',
     )
-    flag("--dry-run", action="store_true", help="check the study and, with --slurm, write its scripts")
+    flag(
+        "--dry-run",
+        action="store_true",
+        help="check the study, give its cost and, with --slurm, write its scripts",
+    )
 
     for name in TRAINING:
         add[name]("--minutes", type=_minutes, metavar="N", help="save and stop in time for this limit")

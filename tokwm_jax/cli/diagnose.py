@@ -1,6 +1,7 @@
-"""The `diagnose` command: what a run's tokens, model and task vector have learned, on fresh play."""
+"""The `diagnose` command: which link of a run fails first, and the figures behind that, on fresh play."""
 
 import argparse
+import itertools
 import json
 import logging
 import operator
@@ -14,18 +15,20 @@ from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import Agent
-from tokwm_jax.diagnostics import model, pictures, position, recording, routing, task, tokens
+from tokwm_jax.core.types import Agent, Env, Game
+from tokwm_jax.diagnostics import model, pictures, position, recording, routing, task, tokens, verdict
 from tokwm_jax.diagnostics.dreams import Dreamer
 from tokwm_jax.method.experts import Experts
 from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretraining import tokenized
+from tokwm_jax.protocol.evaluate import against_controls
 from tokwm_jax.runs import saved
 from tokwm_jax.runtime import files, shipped
 
 log = logging.getLogger(__name__)
 
 ENVS = 8
+EPISODES = 24  # of the agent and of each control
 TITLES = {"random": "On random play", "agent": "On the agent's own play"}
 
 
@@ -43,16 +46,37 @@ def run(options: argparse.Namespace) -> None:
     out: Path = options.out or shipped.writable(options.run) / "diagnostics" / options.checkpoint
     out.mkdir(parents=True, exist_ok=True)
     result: dict[str, Any] = {"step": loaded.step, "steps_played": options.steps // ENVS * ENVS}
-    for player in TITLES:
-        with tempfile.TemporaryDirectory() as scratch:
-            result[player] = _examine(loaded, player, options.steps // ENVS, Path(scratch), out)
+    length = options.steps // ENVS
+    with devices.products(loaded.config.precision):
+        for player in TITLES:
+            with tempfile.TemporaryDirectory() as scratch:
+                result[player] = _examine(loaded, player, length, Path(scratch), out)
+        result["returns"] = {game.name: _returns(loaded, game, length) for game in loaded.games}
+    result["verdict"] = {
+        name: verdict.judge(result["random"][name], result["agent"][name], returns)
+        for name, returns in result["returns"].items()
+    }
     files.write_json(out / "diagnostics.json", result)
-    text = "\n".join(
+    blocks = [verdict.describe(tables.printable(name), found) for name, found in result["verdict"].items()]
+    blocks += [
         tables.figures_table(f"{title}, at step {loaded.step:,}", result[key])
         for key, title in TITLES.items()
-    )
-    print(json.dumps(result, indent=2) if options.json else text)
+    ]
+    print(json.dumps(result, indent=2) if options.json else "\n".join(blocks))
     log.info("Pictures and figures: %s", out)
+
+
+def _returns(loaded: saved.Saved, game: Game, length: int) -> dict[str, list[float]]:
+    """Of episodes that are cut after `length` steps."""
+    log.info("Scoring the agent and its controls on %s", game.name)
+    config, pools = loaded.config, itertools.count()
+    place = config.seed, "diagnosing scores", config.distinct_games.index(game.name)
+
+    def make(size: int) -> Env:
+        return game.make(config.env.whole_games(size, streams.env_seed(*place, next(pools)), length))
+
+    players = loaded.agent, loaded.params, RandomAgent()
+    return against_controls(*players, loaded.task(game.name), make, EPISODES, streams.generator(*place))
 
 
 def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: Path) -> dict[str, dict]:
@@ -91,6 +115,7 @@ def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: 
             for axis, name in enumerate("xy"):
                 figures[f"position_{name}_r2"] = position.read_out(seen, positions[..., axis])
             figures |= predictions[game.name]
+            figures |= dreamer.open_loop(row, rng)
             if player == "agent":
                 figures |= dreamer.returns(row, game.legal, rng)
                 figures |= dreamer.survival(row, positions.reshape(-1, 2), rng)

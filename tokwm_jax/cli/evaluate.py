@@ -48,7 +48,8 @@ def run(options: argparse.Namespace) -> None:
         env = Recorder(env, game, options.record) if options.record else env
         task, record = loaded.task(name, own == "aware"), (1, VIDEO_STEPS) if options.video else (0, 0)
         # On its own, so that a game's score does not depend on which others were asked for.
-        play(agent, loaded.params, [match := Match(env, task, record)], streams.generator(*place))
+        with devices.products(config.precision):
+            play(agent, loaded.params, [match := Match(env, task, record)], streams.generator(*place))
         played = match.played
         row = Evaluation(loaded.step, 0, False, name, own, played.returns)
         results[name] = {

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from tokwm_jax.cli.arguments import COMMANDS, CONFIGURED, TRAINING, build_parser, split_overrides
 from tokwm_jax.core.errors import InputError, RunError, unknown
-from tokwm_jax.runtime import files, interrupt
+from tokwm_jax.runtime import allocator, files, interrupt
 
 RESUME = "Run the same command again to continue."
 
@@ -49,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Orbax logs a traceback for each error that it raises.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     gc.set_threshold(50_000)  # by default, collecting takes a fifth of importing and tracing
+    allocator.keep_freed_memory()
     try:
         run(sys.argv[1:] if arguments is None else arguments)
     except (InputError, PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:

@@ -11,11 +11,12 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.cli import report
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.runs import slurm, study
+from tokwm_jax.runs import slurm, study, study_cost
 from tokwm_jax.runs.study import Job
 from tokwm_jax.runtime import checkpoint, interrupt
 
@@ -41,9 +42,8 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
             job.check()
     if options.slurm:
         slurm.submit([job for job in jobs if not job.finished], folder, options.sbatch, options.dry_run)
-        _show(jobs, folder, options.json)
-    elif options.dry_run:
-        _show(jobs, folder, options.json)
+    if options.slurm or options.dry_run:
+        _show(jobs, folder, options.json, study_cost.count(jobs) if options.dry_run else None)
     else:
         _run_here(jobs, options.jobs)
         _show(jobs, folder, options.json)
@@ -55,13 +55,15 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
             report.report([folder])
 
 
-def _show(jobs: Sequence[Job], folder: Path, as_json: bool) -> None:
+def _show(jobs: Sequence[Job], folder: Path, as_json: bool, cost: study_cost.Cost | None = None) -> None:
     states = {job.name: job.state() for job in jobs}
     width = max(map(len, states))
     lines = [tables.printable(f"{name:<{width}}  {state}") for name, state in states.items()]
-    print(
-        json.dumps({"folder": str(folder), "jobs": states}, indent=2) if as_json else "\n".join(lines) + "\n"
-    )
+    facts: dict[str, Any] = {"folder": str(folder), "jobs": states}
+    if cost:
+        facts["cost"] = cost._asdict()
+        lines += ["", study_cost.describe(cost)]
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(lines) + "\n")
 
 
 def _start(job: Job, slot: int, slots: int) -> subprocess.Popen:

@@ -40,7 +40,11 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     data = {"pretrain.data": str(options.data)} if not online and options.data else {}
     config = resolve(str(source), overrides | data)
     # A dry run meets no other host.
-    address = (1, None, None) if options.dry_run else (config.hosts, options.host, options.coordinator)
+    address = (
+        (1, None, None, None)
+        if options.dry_run
+        else (config.hosts, options.host, options.coordinator, options.bind)
+    )
     if options.dry_run:
         devices.share()
     with hosts.connected(*address):

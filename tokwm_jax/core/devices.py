@@ -4,6 +4,7 @@ State has no device axis, so a checkpoint opens on any number of devices. Inside
 of the batch goes through the reductions below, so the update does not depend on the number of devices.
 """
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -47,6 +48,9 @@ def cache_compilations() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", str(Path(home) / "tokwm-jax"))
+    # JAX only warns when it cannot write there. XLA's own caches would fail a GPU's compilation.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 
 
 def compute_dtype(precision: str) -> Any:
@@ -54,6 +58,11 @@ def compute_dtype(precision: str) -> Any:
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     return jnp.dtype(precision)
+
+
+def products(precision: str) -> contextlib.AbstractContextManager:
+    """For all that is traced inside. Left alone, a GPU or TPU rounds float32 factors to 10 bits or fewer."""
+    return jax.default_matmul_precision("highest") if precision == "float32" else contextlib.nullcontext()
 
 
 def is_ampere_or_later() -> bool:

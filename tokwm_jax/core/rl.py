@@ -26,14 +26,19 @@ def normalised_entropy(log_probs: Array, legal: Array) -> Array:
 
 
 def sample(logits: Array, uniform: Array) -> Array:
-    """Draws from softmax(logits) [..., N] by inverting the CDF: one random number [...] a draw, not N.
+    """Draws from softmax(logits) [..., N] by inverting the CDF: one random number [...] a draw, not N."""
+    logits = logits.astype(jnp.float32)
+    return sample_by_mass(jnp.exp(logits - logits.max(-1, keepdims=True)), uniform)
+
+
+def sample_by_mass(mass: Array, uniform: Array) -> Array:
+    """Draws in proportion to `mass` [..., N].
 
     It finds a group of about sqrt(N) classes first, and then the class: long running sums are slow.
     """
-    chex.assert_shape(uniform, logits.shape[:-1])
-    logits, classes = logits.astype(jnp.float32), logits.shape[-1]
+    chex.assert_shape(uniform, mass.shape[:-1])
+    classes = mass.shape[-1]
     size = max(size for size in range(1, math.isqrt(classes) + 1) if classes % size == 0)
-    mass = jnp.exp(logits - logits.max(-1, keepdims=True))
     groups = rearrange(mass, "... (group size) -> ... group size", size=size)
     totals = groups.sum(-1)
     group, rest = _locate(totals, uniform * totals.sum(-1))

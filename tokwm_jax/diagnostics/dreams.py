@@ -10,14 +10,17 @@ from jax import Array
 from tokwm_jax.core import replay, reward_scale, rl
 from tokwm_jax.core.types import Tree
 from tokwm_jax.diagnostics import pictures, player
+from tokwm_jax.diagnostics.model import ratio
 from tokwm_jax.method import adapters, imagination
 from tokwm_jax.method.agent import Params
 from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Part
 
 STARTS = 256
+OPEN_LOOP = 8, 3, 8  # batches of starts, the first step whose reward counts (from 0), and the steps dreamed
 SURVIVAL = 32, 30  # dreams in which the player is followed, and their steps
 
 
@@ -29,6 +32,29 @@ def real_returns(rows: replay.Rows, discount: float) -> tuple[np.ndarray, np.nda
     running = np.cumsum(rows.terminal, 1) - rows.terminal == 0
     returns = (rows.reward * running * discount ** np.arange(running.shape[1])).sum(1)
     return returns, ~(rows.first & running).any(1)
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> float | None:
+    if not len(first) or np.ptp(first) == 0 or np.ptp(second) == 0:
+        return None
+    return float(np.corrcoef(first, second)[0, 1])
+
+
+def late_rewards(
+    dreamed: np.ndarray, done: np.ndarray, rows: replay.Rows, skipped: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Dreamed and real rewards [B, H], each summed from step `skipped` until its own episode ends.
+
+    `done` is the dream's chance of an end. Starts whose real episode is over by that step are left out,
+    and so are those that a time limit cuts.
+    """
+    running = np.cumsum(rows.terminal, 1) - rows.terminal == 0
+    usable = running[:, skipped] & ~(rows.first & running).any(1)
+    # Past the real end the recorded actions are another episode's, so the dream is cut there too.
+    dreaming = np.asarray(rl.step_weights(1 - done)) * running
+    dreamed_sums = (dreamed * dreaming)[usable, skipped:].sum(1)
+    real_sums = (rows.reward * running)[usable, skipped:].sum(1)
+    return dreamed_sums, real_sums
 
 
 class Dreamer:
@@ -71,17 +97,36 @@ class Dreamer:
         scale = reward_scale.divisors(self.params.scale, targets.scale_floor)[game]
         real, whole = real_returns(after, imagine.discount)
         imagined, real = np.asarray(scale * (weights * dream.reward).sum(1))[whole], real[whole]
-        varies = whole.any() and imagined.std() > 0 and real.std() > 0
         return {
             "return_imagined": float(imagined.mean()) if whole.any() else None,
             "return_real": float(real.mean()) if whole.any() else None,
-            "return_correlation": float(np.corrcoef(imagined, real)[0, 1]) if varies else None,
+            "return_correlation": correlation(imagined, real),
         }
 
-    def _same_actions(self, model: Tree, start: Windows, after: replay.Rows, noise: Array) -> Array:
+    def open_loop(self, game: int, rng: np.random.Generator) -> dict[str, float | None]:
+        """Replays real actions in dreams, and compares the rewards that lie several steps on.
+
+        The model has to carry the game that far by itself, and no policy can flatter it.
+        """
+        batches, skipped, horizon = OPEN_LOOP
+        scale = reward_scale.divisors(self.params.scale, self.config.targets.scale_floor)[game]
+        sums = []
+        for _ in range(batches):
+            time = rng.integers(self.store.written[game] - horizon, size=STARTS)
+            start, after = self._around(game, time, horizon)
+            dream = self._follow(self._model(start), start, after, rng.random(after.tokens.shape, np.float32))
+            done = np.asarray(self.config.targets.done_probability(dream.done_logit))
+            sums.append(late_rewards(np.asarray(scale * dream.reward), done, after, skipped))
+        dreamed, real = np.concatenate(sums, 1)
+        return {
+            "open_loop_correlation": correlation(dreamed, real),
+            "open_loop_size": ratio(np.abs(dreamed).sum(), np.abs(real).sum()),
+        }
+
+    def _same_actions(self, model: Tree, start: Windows, after: replay.Rows, noise: Array) -> Dream:
         actions = jax.numpy.concatenate([start.rows.action[:, -1:], after.action[:, :-1]], 1)
         world, _ = imagination.enter(self.networks, model, start)
-        return imagination.follow(self.networks, model, world, actions.astype(int), noise)[1].tokens
+        return imagination.follow(self.networks, model, world, actions.astype(int), noise)[1]
 
     def _frames(self, tokens: Tree) -> np.ndarray:
         frames = np.asarray(self._decode(self.params.tokenizer, tokens.reshape(-1, tokens.shape[-1])))
@@ -91,7 +136,7 @@ class Dreamer:
         """[2, B, 1 + H, *frame]: the real tokens decoded, and the dream under the same actions."""
         dream = self._follow(self._model(start), start, after, rng.random(after.tokens.shape, np.float32))
         return self._frames(
-            np.stack([np.hstack([start.rows.tokens[:, -1:], x]) for x in (after.tokens, dream)])
+            np.stack([np.hstack([start.rows.tokens[:, -1:], x]) for x in (after.tokens, dream.tokens)])
         )
 
     def survival(self, game: int, positions: np.ndarray, rng: np.random.Generator) -> dict[str, float | None]:

@@ -9,15 +9,17 @@ import numpy as np
 from jax import Array
 
 from tokwm_jax.core.types import Tree
-from tokwm_jax.diagnostics import pictures
+from tokwm_jax.diagnostics import pictures, sprites
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Part, chunks
 from tokwm_jax.runtime import interrupt
 from tokwm_jax.tokenizers.protocol import moving_pixels, to_unit
 
+SPRITE_FRAMES = 512
+
 
 def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture: Path) -> dict[str, dict]:
-    """Each game's pixel errors and codes used. Draws frames above their reconstructions in `picture`."""
+    """Each game's sprites kept, pixel errors and codes used. Draws reconstructions in `picture`."""
 
     @jax.jit
     def measure(params: Tree, frames: Array, earlier: Array) -> tuple[Array, Array, Array]:
@@ -39,7 +41,12 @@ def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture:
             used |= set(tokens[:count].ravel())
             totals += sums[:count].sum(0)
         error, pixels, moving_error, moving = totals.tolist()
+        drawn = np.random.default_rng(0).permutation(indices)[:SPRITE_FRAMES]
+        shown = [(data.frames(piece), count) for piece, count in chunks(np.sort(drawn))]
+        real = np.concatenate([frames[:count] for frames, count in shown]) / np.float32(255)
+        decoded = np.concatenate([np.asarray(measure(tokenizer, x, x)[0])[:count] for x, count in shown])
         results[data.name] = {
+            **sprites.kept(real, decoded),
             "pixel_mse": error / pixels,
             "moving_pixel_mse": moving_error / moving if moving else None,
             "codes_used": len(used),

@@ -13,8 +13,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import chosen, require_multiple
 from tokwm_jax.core.types import NUM_ACTIONS, Key, Tree
-from tokwm_jax.nets import attention
-from tokwm_jax.nets.attention import Shape
+from tokwm_jax.method import kernels
 from tokwm_jax.nets.changes import Codes
 from tokwm_jax.nets.conditioner import Conditioner, ConditionerConfig, Film
 from tokwm_jax.nets.grid_model import GridModel
@@ -40,7 +39,7 @@ class NetworksConfig:
     )
     attention: str = chosen(
         "auto",
-        "attention kernel; auto is cuDNN's flash attention where it can run, and XLA's elsewhere",
+        "attention kernel; auto is cuDNN's where a trial finds it right and faster, else XLA's",
         choices=("auto", "xla", "cudnn"),
     )
     tokenizer: TokenizerConfig = TokenizerConfig()
@@ -53,7 +52,18 @@ class NetworksConfig:
         require_multiple("model.width", self.model.width, "twice model.heads", 2 * self.model.heads)
         require_multiple("model.width", self.model.width, "twice policy.heads", 2 * self.policy.heads)
         if self.tokenizer.kind in kinds.KINDS:  # a user's might start JAX, so it is tried later
-            self.grid(kinds.make(self))
+            tokenizer = kinds.make(self)
+            self.grid(tokenizer)
+            self.check_bias(tokenizer)
+
+    def check_bias(self, tokenizer: Tokenizer) -> None:
+        if not (self.model.relative_bias or self.policy.relative_bias):
+            return
+        if not tokenizer.grid or self.grid(tokenizer) or self.tracked(tokenizer):
+            raise InputError(
+                "model.relative_bias and policy.relative_bias need the paper's networks on tokens that tile "
+                "the frame: tokenizer.kind=vqvae, or patches with model.kind=sequence"
+            )
 
     def grid(self, tokenizer: Tokenizer) -> tuple[int, int] | None:
         """The tokens' rows and columns, if the networks are those for a grid."""
@@ -61,36 +71,12 @@ class NetworksConfig:
             raise InputError("model.kind=grid needs tokenizer.kind=patches")
         return tokenizer.grid if tokenizer.features and self.model.kind != "sequence" else None
 
-    def attention_shapes(self) -> tuple[Shape, ...]:
-        """Each way in which the networks attend: over a sequence, within a frame, and against a cache."""
-        model, policy, tokens = self.model, self.policy, kinds.make(self).tokens
-        slots = tokens + 1
-        lengths = [(model.heads, (model.window + 1) * slots, 0), (model.heads, slots, model.window * slots)]
-        lengths += [(policy.heads, tokens, 0)] * bool(policy.frame_layers)
-        lengths += [(policy.heads, policy.window + 1, 0), (policy.heads, 1, policy.window)] * bool(
-            policy.temporal_layers
-        )
-        return tuple(
-            Shape(heads, model.width // heads, queries, cached or queries)
-            for heads, queries, cached in lengths
-        )
+    def tracked(self, tokenizer: Tokenizer) -> bool:
+        """Whether the networks are those for tracks."""
+        return tokenizer.tracks and self.model.kind != "sequence"
 
     def attention_kernel(self) -> str:
-        """Either "xla" or "cudnn". cuDNN has no fallback of its own, so its rules are checked here."""
-        if self.attention == "xla":
-            return "xla"
-        sizes = [self.model.width // heads for heads in (self.model.heads, self.policy.heads)]
-        needs = {
-            "an NVIDIA GPU, Ampere or later": devices.is_ampere_or_later(),
-            "precision=bfloat16": devices.compute_dtype(self.precision) == jnp.bfloat16,
-            "head sizes that are multiples of 8, up to 128": all(map(attention.flash_accepts, sizes)),
-        }
-        if all(needs.values()):
-            needs["its trial to pass"] = attention.flash_works(self.attention_shapes())
-        missing = [need for need, met in needs.items() if not met]
-        if self.attention == "cudnn" and missing:
-            raise InputError(f"attention=cudnn needs {' and '.join(missing)}; use attention=auto")
-        return "xla" if missing else "cudnn"
+        return kernels.choose(self)
 
 
 class Networks:
@@ -102,10 +88,11 @@ class Networks:
     def __init__(self, config: NetworksConfig, games: int) -> None:
         dtype: Any = devices.compute_dtype(config.precision)
         self.config, self.games, self.tokenizer = config, games, kinds.make(config)
+        config.check_bias(self.tokenizer)
         tokenizer, flash = self.tokenizer, config.attention_kernel() == "cudnn"
         self.conditioner = Conditioner(config.conditioner, games, tokenizer.codes, config.model.width)
         self.grid, film_actions = config.grid(tokenizer), config.conditioner.film_actions
-        self.tracks = tokenizer.tracks and config.model.kind != "sequence"
+        self.tracks = config.tracked(tokenizer)
         self.own_past = bool(self.grid) or self.tracks  # each token carries it, so no frame is cached
         self.world_model: nn.Module
         self.policy: nn.Module
@@ -117,8 +104,10 @@ class Networks:
             self.policy = TrackPolicy(config.policy, dtype)
         else:
             parts = tokenizer.embedding, tokenizer.head
-            self.world_model = WorldModel(config.model, *parts, film_actions, dtype, flash)
-            self.policy = Policy(config.policy, tokenizer.embedding, tokenizer.relations, dtype, flash)
+            self.world_model = WorldModel(config.model, *parts, film_actions, dtype, flash, tokenizer.grid)
+            self.policy = Policy(
+                config.policy, tokenizer.embedding, tokenizer.relations, dtype, flash, tokenizer.grid
+            )
         # The frames before a window that only `film` reads.
         self.lead_in = max(config.conditioner.history, config.model.history if self.own_past else 1) - 1
 

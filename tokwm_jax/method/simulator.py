@@ -59,7 +59,8 @@ class Simulator:
         return np.asarray(self._tokenize(self._params.tokenizer, frames))
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
-        frames = np.asarray(self._decode(self._params.tokenizer, tokens))
+        with devices.products(self._agent.config.precision):
+            frames = np.asarray(self._decode(self._params.tokenizer, tokens))
         return np.rint(frames.clip(0, 1) * 255).astype(np.uint8)
 
     def begin(self, frame: np.ndarray, task: Task) -> Moment:
@@ -84,8 +85,9 @@ class Simulator:
             np.int32(-1 if action is None else action),
             rng.random((1, 1 + len(moment.tokens)), np.float32),
         )
-        model, policy, points = self._for(moment.world)
-        after, figures = self._advance(model, policy, moment, given, noise)
+        with devices.products(self._agent.config.precision):
+            model, policy, points = self._for(moment.world)
+            after, figures = self._advance(model, policy, moment, given, noise)
         taken, reward, termination, value = np.asarray(figures).tolist()
         return after, Forecast(int(taken), points * reward, termination, points * value)
 

@@ -54,6 +54,13 @@ class Dense(nn.Dense):
         return y + jnp.einsum("b...r,bro->b...o", jnp.einsum("b...i,bir->b...r", x.astype(y.dtype), down), up)
 
 
+class LayerNorm(nn.LayerNorm):
+    """On a matrix of rows. With more axes, XLA's CPU backend takes twice as long."""
+
+    def __call__(self, x: Array) -> Array:  # type: ignore[override]
+        return super().__call__(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def clamp(x: Array, low: float, high: float) -> Array:
     """`clip`, but beyond a bound it still passes a gradient whose descent leads back inside."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from einops import rearrange, repeat
+from einops import rearrange
 from jax import Array
 
 from tokwm_jax.core import rl
@@ -16,6 +16,7 @@ from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.layers import Dense, clamp, embedding_init
+from tokwm_jax.nets.pooling import AttentionPool
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 TEMPERATURE_RANGE = (0.5, 4.0)
@@ -32,6 +33,9 @@ class PolicyConfig:
         "attention", "a learned query, or a dense layer over all tokens", choices=("attention", "dense")
     )
     surroundings: bool = chosen(False, "dense pooling also reads where the sprites lie from each other")
+    relative_bias: bool = chosen(
+        False, "the per-frame encoder's attention has a learned bias for each offset between two tokens"
+    )
     window: int = chosen(8, "frames in the causal stack's reach", at_least=1)
     reach: int = chosen(4, "on a grid: how many places it sees each way from the player", at_least=0)
     channels: int = chosen(8, "on a grid: what it reads of each such place", at_least=1)
@@ -57,6 +61,7 @@ class Trunk(nn.Module):
     relations: Callable[[Array], Array] | None
     dtype: Any
     flash: bool
+    grid: tuple[int, int] | None
 
     @nn.compact
     def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
@@ -68,11 +73,12 @@ class Trunk(nn.Module):
         stack = functools.partial(
             Transformer, heads=config.heads, hidden=config.hidden, dtype=self.dtype, flash=self.flash
         )
-        encoder = stack(layers=config.frame_layers, window=1, name="frame")
+        grid = self.grid if config.relative_bias else None
+        encoder = stack(layers=config.frame_layers, window=1, grid=grid, name="frame")
         x = encoder(x, jnp.ones(x.shape[:2], bool))[0][:, 0]
         if config.pooling == "attention":
-            query = repeat(self.param("query", nn.initializers.normal(1.0), (width,)), "d -> n 1 d", n=len(x))
-            x = nn.MultiHeadAttention(config.heads, dtype=self.dtype, name="pool")(query, x)
+            query = self.param("query", nn.initializers.normal(1.0), (width,))
+            x = AttentionPool(config.heads, self.dtype, name="pool")(query, x)[:, None]
         else:
             if config.surroundings and self.relations:
                 x = jnp.concatenate([x, self.relations(rearrange(tokens, "b t k -> (b t) k"))], -1)
@@ -104,13 +110,15 @@ class Policy(nn.Module):
     relations: Callable[[Array], Array] | None = None
     dtype: Any = jnp.float32
     flash: bool = False
+    grid: tuple[int, int] | None = None
 
     @nn.compact
     def __call__(
         self, tokens: Array, first: Array, film: Film, legal: Array, cache: Cache | None = None
     ) -> tuple[Decision, Cache]:
         """Tokens are [B, T, K] and `legal` is [B, A]."""
-        x, cache = Trunk(self.config, self.embedding, self.relations, self.dtype, self.flash, name="trunk")(
-            tokens, first, film, cache
+        trunk = Trunk(
+            self.config, self.embedding, self.relations, self.dtype, self.flash, self.grid, name="trunk"
         )
+        x, cache = trunk(tokens, first, film, cache)
         return Heads(name="heads")(x, legal), cache

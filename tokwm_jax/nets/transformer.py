@@ -16,7 +16,8 @@ from einops import rearrange, repeat
 from jax import Array
 
 from tokwm_jax.nets import attention
-from tokwm_jax.nets.layers import Dense
+from tokwm_jax.nets.layers import Dense, LayerNorm
+from tokwm_jax.nets.positions import RelativeBias
 
 Ring = tuple[Array, Array]  # one layer's keys and values, [B, heads, window x S, head size]
 
@@ -79,7 +80,7 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Array, time: Array, mask: Array, ring: Ring | None, keys: Array | None
+        self, x: Array, time: Array, mask: Array, bias: Array | None, ring: Ring | None, keys: Array | None
     ) -> tuple[Array, Ring]:
         slots, width = x.shape[2:]
 
@@ -88,7 +89,7 @@ class Block(nn.Module):
             h = Dense(width, dtype=self.dtype, kernel_init=init, name=name)(h)
             return h if keys is None else dropped(h, keys[:, branch], self.dropout)
 
-        h = nn.LayerNorm(dtype=self.dtype, name="attention_norm")(x)
+        h = LayerNorm(dtype=self.dtype, name="attention_norm")(x)
         query, key, value = (
             rearrange(Dense(width, dtype=self.dtype, name=name)(h), "b t s (h d) -> b h t s d", h=self.heads)
             for name in ("query", "key", "value")
@@ -102,10 +103,10 @@ class Block(nn.Module):
             key = jax.lax.dynamic_update_slice_in_dim(ring[0], key, place, 2)
             value = jax.lax.dynamic_update_slice_in_dim(ring[1], value, place, 2)
             ring = key, value
-        attended = (attention.flash if self.flash else attention.plain)(query, key, value, mask)
+        attended = (attention.flash if self.flash else attention.plain)(query, key, value, mask, bias)
         x += residual("output", 0, rearrange(attended, "b (t s) h d -> b t s (h d)", s=slots))
 
-        h = nn.LayerNorm(dtype=self.dtype, name="mlp_norm")(x)
+        h = LayerNorm(dtype=self.dtype, name="mlp_norm")(x)
         h = nn.gelu(Dense(self.hidden, dtype=self.dtype, name="expand")(h))
         return x + residual("contract", 1, h), ring
 
@@ -118,6 +119,7 @@ class Transformer(nn.Module):
     dropout: float = 0.0
     dtype: Any = jnp.float32
     flash: bool = False
+    grid: tuple[int, int] | None = None  # of the first slots, if attention has a bias by their offsets
 
     @nn.compact
     def __call__(
@@ -146,6 +148,11 @@ class Transformer(nn.Module):
             sizes = (self.heads, self.hidden, self.window)
             block = Block(*sizes, self.dropout, scale, self.dtype, self.flash, name=f"block{layer}")
             ring = None if cache is None else cache.rings[layer]
-            x, ring = block(x, time, mask, ring, None if keys is None else keys[:, layer])
+            bias = None
+            if self.grid:
+                bias = RelativeBias(self.grid, self.heads, self.window, name=f"bias{layer}")(
+                    offset, x.shape[2]
+                )
+            x, ring = block(x, time, mask, bias, ring, None if keys is None else keys[:, layer])
             rings.append(ring)
-        return nn.LayerNorm(dtype=self.dtype, name="norm")(x), Cache(tuple(rings), time[-1] + 1, age[:, -1])
+        return LayerNorm(dtype=self.dtype, name="norm")(x), Cache(tuple(rings), time[-1] + 1, age[:, -1])

@@ -37,19 +37,41 @@ class ModelConfig:
     dropout: float = stated(0.2, "dropout on each residual branch, in training", at_least=0, below=1)
     action_everywhere: bool = chosen(False, "add the action's embedding to every token")
     copy_logit: bool = chosen(False, "give each token a learned extra logit for staying as it is")
+    relative_bias: bool = chosen(False, "attention has a learned bias for each offset between two tokens")
+    change_together: bool = chosen(
+        False, "in a dream, one random number decides for all of a frame's tokens whether they change"
+    )
 
 
 class Logits(NamedTuple):
     """The next frame, with a logit for every code in every place. `Changes` has the same methods."""
 
     logits: Array  # [B, T, K, V]
+    present: Array | None = None  # [B, T, K]: the tokens before it, if they are to change together
 
     def surprise(self, tokens: Array) -> Array:
         """Each token's cross-entropy, [B, T, K]."""
         return optax.softmax_cross_entropy_with_integer_labels(self.logits, tokens)
 
     def sample(self, uniform: Array, temperature: float) -> Array:
-        return rl.sample(self.logits / temperature, uniform)
+        if self.present is None:
+            return rl.sample(self.logits / temperature, uniform)
+        return sample_together(self.logits / temperature, self.present, uniform[..., :1])
+
+
+def sample_together(logits: Array, present: Array, uniform: Array) -> Array:
+    """Draws a frame's tokens [..., K] with one number [..., 1], each from its own softmax.
+
+    A token stays while the number is below its chance of staying. So a sprite that may or may not move
+    leaves one place just when it enters the next. Separate draws would double it or lose it half the time.
+    """
+    highest = logits.max(-1, keepdims=True)
+    staying = jnp.exp(jnp.take_along_axis(logits, present[..., None], -1) - highest)[..., 0]
+    changing = jnp.where(present[..., None] == jnp.arange(logits.shape[-1]), 0, jnp.exp(logits - highest))
+    stay = staying / (staying + changing.sum(-1))
+    beyond = (uniform - stay) / jnp.maximum(1 - stay, 1e-9)  # uniform again, where the token changes
+    other = rl.sample_by_mass(changing, jnp.clip(beyond, 0, 1))
+    return jnp.where(uniform < stay, present, other)
 
 
 class Prediction(NamedTuple):
@@ -70,6 +92,7 @@ class Trunk(nn.Module):
     film_actions: bool
     dtype: Any
     flash: bool
+    grid: tuple[int, int] | None
 
     @nn.compact
     def __call__(
@@ -98,6 +121,7 @@ class Trunk(nn.Module):
             config.dropout,
             self.dtype,
             self.flash,
+            self.grid if config.relative_bias else None,
             name="stack",
         )
         return transformer(x, first, cache, dropout_keys)
@@ -112,6 +136,7 @@ class WorldModel(nn.Module):
     film_actions: bool = True
     dtype: Any = jnp.float32
     flash: bool = False
+    grid: tuple[int, int] | None = None
 
     @nn.compact
     def __call__(
@@ -123,7 +148,9 @@ class WorldModel(nn.Module):
         cache: Cache | None = None,
         dropout_keys: Array | None = None,
     ) -> tuple[Prediction, Cache]:
-        trunk = Trunk(self.config, self.embedding, self.film_actions, self.dtype, self.flash, name="trunk")
+        trunk = Trunk(
+            self.config, self.embedding, self.film_actions, self.dtype, self.flash, self.grid, name="trunk"
+        )
         x, cache = trunk(tokens, actions, first, film, cache, dropout_keys)
         frame, action = x[:, :, :-1], x[:, :, -1]
 
@@ -131,7 +158,8 @@ class WorldModel(nn.Module):
         reward = Mlp(1, dtype=self.dtype, name="reward_head")(action)
         # Episodes rarely end, so the done head starts near a hazard of 0.001.
         done = Mlp(1, start=-3.0, dtype=self.dtype, name="done_head")(action)
-        return Prediction(Logits(logits), reward[..., 0], done[..., 0]), cache
+        present = tokens if self.config.change_together else None
+        return Prediction(Logits(logits, present), reward[..., 0], done[..., 0]), cache
 
 
 class TokenHead(nn.Module):

@@ -121,6 +121,29 @@ def play_held(make: Callable[[int], Env], legal: np.ndarray, episodes: int) -> P
     return played._replace(steps=trial.steps + played.steps)
 
 
+def against_controls(
+    agent: Agent,
+    params: Tree,
+    random: Agent,
+    task: Task,
+    make: Callable[[int], Env],
+    episodes: int,
+    rng: np.random.Generator,
+) -> dict[str, list[float]]:
+    """The returns of the agent and of its three controls. `make(size)` gives new environments."""
+    sighted = Match(make(episodes), task, record=FOR_BLINDFOLD)
+    blindfolded = Match(make(episodes), task, blindfold=sighted)
+    aimless = Match(make(episodes), task)
+    play(agent, params, [sighted, blindfolded], rng)
+    play(random, {}, [aimless], rng)
+    return {
+        "agent": sighted.played.returns,
+        "blindfolded": blindfolded.played.returns,
+        "random": aimless.played.returns,
+        "held": play_held(make, task.legal, episodes).returns,
+    }
+
+
 def _hold(env: Env, actions: np.ndarray) -> Played:
     env.reset()
     playing, steps = np.arange(len(actions)), 0

@@ -13,7 +13,7 @@ from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent, Game
 from tokwm_jax.envs.games import frame_shape
-from tokwm_jax.method import experts, pretrained
+from tokwm_jax.method import experts, kernels, pretrained
 from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.lent import Pretrained
@@ -48,6 +48,11 @@ MODES = (("aware", "agnostic"), ("aware",), ("agnostic",))
 
 def has_world_model(config: Settings) -> bool:
     return config.agent == METHOD
+
+
+def attention_kernel(config: Settings, pretraining: bool) -> str:
+    """Of the world model, if the command trains or uses one."""
+    return config.attention_kernel() if pretraining or needs_pretraining(config) else kernels.NONE
 
 
 def needs_pretraining(config: Settings) -> bool:

@@ -104,7 +104,7 @@ class Source(NamedTuple):
                     f"the agent in {self.folder} does not fit: {name} is {found}, and these settings make it "
                     f"{new.shape}"
                 )
-            new[...] = self.arrays[name]
+            new[...] = checkpoint.as_type(self.arrays[name], new.dtype)
         return checkpoint.fill(fresh, arrays)
 
 

@@ -173,7 +173,7 @@ def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
     return frame, window, max(rollout, 4 * model.layers * slots * model.width)
 
 
-def _bytes(size: float) -> str:
+def in_bytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
@@ -196,10 +196,10 @@ def describe(plan: Plan, work: Work) -> str:
     lines += [
         ("TFLOP in all, without evaluation", "unknown" if work.flops is None else f"{work.flops / 1e12:,.3f}")
     ]
-    lines += [(f"memory per device, estimated: {key}", _bytes(size)) for key, size in plan.updates.items()]
+    lines += [(f"memory per device, estimated: {key}", in_bytes(size)) for key, size in plan.updates.items()]
     lines += [
-        ("memory beside that, estimated", _bytes(plan.host)),
-        ("disk, estimated", _bytes(plan.disk)),
+        ("memory beside that, estimated", in_bytes(plan.host)),
+        ("disk, estimated", in_bytes(plan.disk)),
     ]
     return "\n".join(f"{name:<56}{value:>14}" for name, value in lines)
 
@@ -234,7 +234,7 @@ def check_fits(plan: Plan, folder: Path) -> None:
     host = host_memory()
     if plan.host > host:
         raise InputError(
-            f"the run needs about {_bytes(plan.host)} of memory and {_bytes(host)} is here; "
+            f"the run needs about {in_bytes(plan.host)} of memory and {in_bytes(host)} is here; "
             "lower replay_capacity, pretrain.steps_per_game, clear.reservoir, ewc.memory, "
             "env.unroll or the number of environments"
         )
@@ -243,7 +243,7 @@ def check_fits(plan: Plan, folder: Path) -> None:
     for key, size in plan.updates.items():
         if size > room:
             raise InputError(
-                f"an update needs about {_bytes(size)} of memory and a device has {_bytes(room)}; "
+                f"an update needs about {in_bytes(size)} of memory and a device has {in_bytes(room)}; "
                 f"lower {key} or use smaller networks{_piece_hint(key)}"
             )
     existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
@@ -253,6 +253,6 @@ def check_fits(plan: Plan, folder: Path) -> None:
     free = shutil.disk_usage(existing).free
     if plan.disk - written > free:
         raise InputError(
-            f"the run needs about {_bytes(plan.disk - written)} more disk "
-            f"and {existing} has {_bytes(free)}; free some or use another --workdir"
+            f"the run needs about {in_bytes(plan.disk - written)} more disk "
+            f"and {existing} has {in_bytes(free)}; free some or use another --workdir"
         )

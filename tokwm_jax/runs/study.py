@@ -176,9 +176,8 @@ def load(
                 _check_other_seeds(root / name, config)
                 command = _command("continual", root / place)
                 if agents.needs_pretraining(config):
-                    shared = _pretraining(
-                        root, resolve(source, changes | {"seed": study["pretraining_seed"]})
-                    )
+                    own = config.seed if study["pretraining_seed"] is None else study["pretraining_seed"]
+                    shared = _pretraining(root, resolve(source, changes | {"seed": own}))
                     shared = jobs.setdefault(shared.name, shared)
                     command.append(f"--pretrained={shared.folder}")
             except InputError as error:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
@@ -66,10 +67,13 @@ class Training:
         self.pretrains = bool(self.own and not has_pretrained)
         self.finished = hosts.gather((self.folder / "run.json").exists()).all() if online else has_pretrained
         with hosts.together():
-            self.kernel = config.attention_kernel()
+            self.kernel = agents.attention_kernel(config, self.own)
             self.model = self._check(top, given)
             self.past = source.past(config, self.model) if source and not has_begun else None
         hosts.require_same(repr((online, config)), "their command or settings")
+        if config.attention == "auto" and np.ptp(hosts.gather(int(self.kernel == "cudnn"))):
+            # Their timings came out differently, and all must run one program.
+            self.config, self.kernel = dataclasses.replace(config, attention="xla"), "xla"
         self.dtype = devices.compute_dtype(config.precision).name
         hosts.require_same(repr((jax.local_device_count(), self.dtype, self.kernel)), "their devices")
         hosts.require_same(repr(self.model and pretrained.origin(self.model)), "their pretrained model")
@@ -139,6 +143,7 @@ class Training:
                 plan.check_fits(plan.make(config, self.pretrains, self.online), folder)
                 held.enter_context(workdir.locked(folder))
             held.enter_context(compiling.announced())
+            held.enter_context(devices.products(config.precision))
             hardware = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
             log.info(
                 "Running in %s on %s, in %s, with %s attention", folder, hardware, self.dtype, self.kernel
@@ -165,7 +170,7 @@ class Training:
 
 def pretrain(config: Config, folder: Path) -> None:
     workdir.claim(folder, workdir.pretraining_settings(config))
-    workdir.record_provenance(folder, config, config.pretraining_games)
+    workdir.record_provenance(folder, config, config.pretraining_games, pretraining=True)
     clock = Clock(folder)
     try:
         with clock.phase("pretraining"):

@@ -18,6 +18,7 @@ from tokwm_jax.core import devices, settings
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
+from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import Config, read_stored
 from tokwm_jax.runtime import files
 
@@ -122,6 +123,7 @@ def record_provenance(
     played: Sequence[str],
     origin: Mapping[str, Any] | None = None,
     grown: Mapping[str, Any] | None = None,
+    pretraining: bool = False,
 ) -> dict[str, Any]:
     """Notes the pretrained model, the checkpoint that it has `grown` from, and each set-up that ran it."""
     if origin:
@@ -137,7 +139,7 @@ def record_provenance(
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),
         "precision": devices.compute_dtype(config.precision).name,
-        "attention": config.attention_kernel(),
+        "attention": agents.attention_kernel(config, pretraining),
     }
     if trials := games.check(played, config.env.picture):
         setup["games"] = games.sources(trials)

@@ -113,6 +113,11 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def as_type(stored: np.ndarray, dtype: Any) -> np.ndarray:
+    """A copy. `np.savez` keeps only the bytes of a type that is not NumPy's own, such as bfloat16."""
+    return np.array(stored.view(dtype) if stored.dtype.type is np.void else stored, dtype)
+
+
 def fill(template: Tree, arrays: dict[str, np.ndarray]) -> Tree:
     """`template` with each leaf taken from `arrays`, which must match it in name and shape."""
 
@@ -121,7 +126,7 @@ def fill(template: Tree, arrays: dict[str, np.ndarray]) -> Tree:
         found = arrays[name].shape if name in arrays else "missing"
         if found != np.shape(leaf):
             raise InputError(f"the checkpoint does not fit: {name} is {found}, not {np.shape(leaf)}")
-        return np.array(arrays[name], leaf.dtype)
+        return as_type(arrays[name], leaf.dtype)
 
     return jax.tree.map_with_path(stored, template)
 

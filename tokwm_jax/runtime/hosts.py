@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import logging
 import os
+import re
 import sys
 import time
 import zlib
@@ -28,10 +29,10 @@ SILENCE_SECONDS = 60  # after which a host counts as lost
 GRACE_SECONDS = 3  # for the others to give their own messages, before host 0 takes the coordinator away
 
 
-def check_address(hosts: int, host: int | None, coordinator: str | None) -> None:
+def check_address(hosts: int, host: int | None, coordinator: str | None, bind: str | None) -> None:
     if hosts == 1:
-        if host or coordinator:
-            raise InputError("--host and --coordinator are for several hosts; set --config.hosts too")
+        if host or coordinator or bind:
+            raise InputError("--host, --coordinator and --bind are for several hosts; set --config.hosts too")
         return
     if host is None or coordinator is None:
         raise InputError(f"hosts is {hosts}, so each process needs --coordinator ADDRESS:PORT and its --host")
@@ -40,13 +41,22 @@ def check_address(hosts: int, host: int | None, coordinator: str | None) -> None
     address, _, port = coordinator.rpartition(":")
     if not (address and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(f"--coordinator must be host 0's ADDRESS:PORT, got {coordinator!r}")
+    if bind is not None and not re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", bind):
+        raise InputError(f"--bind must be an address without a port, such as 10.0.0.5 or [::], got {bind!r}")
+
+
+def listening_address(coordinator: str, bind: str | None) -> str:
+    """By default the coordinator's own address, and not every interface."""
+    return f"{bind}:{coordinator.rpartition(':')[2]}" if bind else coordinator
 
 
 @contextlib.contextmanager
-def connected(hosts: int, host: int | None, coordinator: str | None) -> Iterator[None]:
+def connected(
+    hosts: int, host: int | None, coordinator: str | None, bind: str | None = None
+) -> Iterator[None]:
     """Joins the other hosts. Must come before anything that starts JAX."""
-    check_address(hosts, host, coordinator)
-    if hosts == 1:
+    check_address(hosts, host, coordinator, bind)
+    if coordinator is None:
         yield
         return
     log.info("Host %d of %d is waiting for the others at %s", host, hosts, coordinator)
@@ -59,7 +69,7 @@ def connected(hosts: int, host: int | None, coordinator: str | None) -> Iterator
             hosts,
             host,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,  # and not every interface
+            coordinator_bind_address=listening_address(coordinator, bind),
             heartbeat_timeout_seconds=SILENCE_SECONDS,
             shutdown_timeout_seconds=SILENCE_SECONDS,
         )

@@ -17,8 +17,10 @@ class TokenizerConfig:
     codes: int = stated(512, "codebook size V", at_least=2, at_most=32768)
     patch: int = chosen(0, "pixels to a side of a patch; 0 is 7 for Atari, and 1 for MinAtar", at_least=0)
     width: int = stated(512, "size of a code vector", at_least=1)
-    channels: int = chosen(128, "channels of the 21x21 map; the 42x42 map has half", at_least=2)
-    blocks: int = chosen(2, "residual 3x3 convolution blocks on the 21x21 map, each way", at_least=0)
+    channels: int = chosen(
+        128, "channels of the map (21x21 for Atari); the stage before has half", at_least=2
+    )
+    blocks: int = chosen(2, "residual 3x3 convolution blocks on the map, each way", at_least=0)
     decoder_context: bool = chosen(
         False, "the decoder also sees a patch's position and the whole frame's codes"
     )

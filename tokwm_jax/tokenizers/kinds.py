@@ -33,7 +33,7 @@ def make(config: Any) -> Tokenizer:
     if tuple(tokenizer.frame) != config.frame:
         raise InputError(
             f"tokenizer.kind={kind} takes frames of {tokenizer.frame}, and these are {config.frame}; "
-            "tokenizer.kind=patches takes any"
+            "the kinds vqvae and patches take any"
         )
     if config.policy.surroundings and not (tokenizer.relations and config.policy.pooling == "dense"):
         raise InputError("policy.surroundings needs tokenizer.kind=sprites and policy.pooling=dense")

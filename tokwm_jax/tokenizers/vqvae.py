@@ -11,7 +11,7 @@ from jax import Array
 
 from tokwm_jax.core import devices, optim, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FRAME_SHAPE, Key, Metrics, Tree
+from tokwm_jax.core.types import Key, Metrics, Tree
 from tokwm_jax.tokenizers.autoencoder import Autoencoder
 from tokwm_jax.tokenizers.config import TokenizerLearningConfig
 from tokwm_jax.tokenizers.protocol import RandomPlay, Tokenizer, moving_pixels, to_unit
@@ -48,7 +48,7 @@ class TokenizerLearner:
         self.optimiser = optim.GroupedAdamW(groups, None, betas=(0.9, 0.999))
 
     def init(self, key: Key) -> TokenizerState:
-        params = self.network.init(key, jnp.zeros((1, *FRAME_SHAPE), jnp.uint8))["params"]
+        params = self.network.init(key, jnp.zeros((1, *self.network.frame), jnp.uint8))["params"]
         codes = self.network.config.codes
         # Every code starts overdue, so the first batch seeds the codebook from the data.
         idle = jnp.full(codes, self.config.revive_after, jnp.int32)
@@ -94,13 +94,14 @@ class VqVae(Tokenizer):
     def __init__(self, config: Any) -> None:
         self.config, side = config, math.isqrt(config.tokenizer.tokens)
         self.tokens, self.codes, self.grid = config.tokenizer.tokens, config.tokenizer.codes, (side, side)
+        self.frame = config.frame
         if side * side != self.tokens:
             raise InputError(f"tokenizer.tokens must be a square, such as 4, 16 or 64, got {self.tokens}")
 
     @property
     def network(self) -> Autoencoder:
         """Made on use: the type depends on the device, and reading the settings must not start JAX."""
-        return Autoencoder(self.config.tokenizer, devices.compute_dtype(self.config.precision))
+        return Autoencoder(self.config.tokenizer, self.frame, devices.compute_dtype(self.config.precision))
 
     @property
     def learner(self) -> TokenizerLearner:
@@ -122,7 +123,8 @@ class VqVae(Tokenizer):
 
     def encode(self, weights: Tree, frames: Array) -> Array:
         # In float32 whatever the precision: with fewer bits, the nearest code would depend on the device.
-        tokens: Any = Autoencoder(self.config.tokenizer).apply({"params": weights}, frames, method="tokenize")
+        network = Autoencoder(self.config.tokenizer, self.frame)
+        tokens: Any = network.apply({"params": weights}, frames, method="tokenize")
         return tokens
 
     def decode(self, weights: Tree, tokens: Array) -> Array:
