@@ -77,4 +77,4 @@ class GridPolicy(nn.Module):
         self, tokens: Array, first: Array, sight: Sight, legal: Array, cache: Any = None
     ) -> tuple[Decision, tuple[()]]:
         x = Trunk(self.config, self.grid, self.dtype, name="trunk")(sight)
-        return Heads(name="heads")(x, legal), ()
+        return Heads(self.config.least_log_variance, name="heads")(x, legal), ()

@@ -14,13 +14,14 @@ from jax import Array
 from tokwm_jax.core import rl
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
+from tokwm_jax.nets import positions
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.layers import Dense, clamp, embedding_init
 from tokwm_jax.nets.pooling import AttentionPool
 from tokwm_jax.nets.transformer import Cache, Transformer
 
 TEMPERATURE_RANGE = (0.5, 4.0)
-LOG_VARIANCE_RANGE = (-5.0, 5.0)
+MOST_LOG_VARIANCE = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,10 @@ class PolicyConfig:
     surroundings: bool = chosen(False, "dense pooling also reads where the sprites lie from each other")
     relative_bias: bool = chosen(
         False, "the per-frame encoder's attention has a learned bias for each offset between two tokens"
+    )
+    smooth_places: bool = chosen(False, "the places' embeddings start as slow waves, and not at random")
+    least_log_variance: float = chosen(
+        -5.0, "where the critic's log-variance is clamped from below", below=MOST_LOG_VARIANCE
     )
     window: int = chosen(8, "frames in the causal stack's reach", at_least=1)
     reach: int = chosen(4, "on a grid: how many places it sees each way from the player", at_least=0)
@@ -67,7 +72,9 @@ class Trunk(nn.Module):
     def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
         config, width = self.config, film.scale.shape[-1]
         x = film(self.embedding(width, "tokens")(tokens))
-        x += self.param("slots", embedding_init(width), x.shape[2:])
+        smooth = config.smooth_places and self.grid
+        init = functools.partial(positions.waves, self.grid) if smooth else embedding_init(width)
+        x += self.param("slots", init, x.shape[2:])
 
         x = rearrange(x, "b t k d -> (b t) 1 k d")
         stack = functools.partial(
@@ -94,13 +101,15 @@ class Trunk(nn.Module):
 
 
 class Heads(nn.Module):
+    least_log_variance: float = PolicyConfig.least_log_variance
+
     @nn.compact
     def __call__(self, x: Array, legal: Array) -> Decision:
         near_zero = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
         logits = Dense(NUM_ACTIONS, kernel_init=near_zero, name="actor")(x)
         logits /= temperature(self.param("log_temperature", nn.initializers.zeros, ()))  # Eq. 4
         critic = Dense(2, kernel_init=near_zero, name="critic")(x)
-        log_variance = clamp(critic[..., 1], *LOG_VARIANCE_RANGE)
+        log_variance = clamp(critic[..., 1], self.least_log_variance, MOST_LOG_VARIANCE)
         return Decision(rl.masked_log_probs(logits, legal[:, None]), critic[..., 0], log_variance)
 
 
@@ -121,4 +130,4 @@ class Policy(nn.Module):
             self.config, self.embedding, self.relations, self.dtype, self.flash, self.grid, name="trunk"
         )
         x, cache = trunk(tokens, first, film, cache)
-        return Heads(name="heads")(x, legal), cache
+        return Heads(self.config.least_log_variance, name="heads")(x, legal), cache

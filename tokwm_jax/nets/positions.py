@@ -1,10 +1,12 @@
-"""Relative positions on the grid of tokens, which the paper leaves open.
+"""Positions on the grid of tokens, which the paper leaves open.
 
 With a learned vector for each place alone, a Transformer must find out from the data which places are
 neighbours, and learn each rule once for every place. A bias by offset tells it, and shares the rule.
+Vectors that start as slow waves tell it which way one place lies from another, however far apart.
 """
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
@@ -12,7 +14,17 @@ from jax import Array
 
 GAIN = 8.0  # Adam moves a weight by about its rate, which is too slow for a logit
 SLOPE = 2.0  # logits that a head at first loses for each place between a token and where it looks
+WAVE_RATE = 0.7  # radians from the grid's centre to its edge, typically
 DIRECTIONS = ((0, -1), (0, 1), (-1, 0), (1, 0), (-1, -1), (1, 1), (-1, 1), (1, -1))  # rows, columns
+
+
+def waves(grid: tuple[int, int], key: Array, shape: tuple[int, int]) -> Array:
+    """A first vector for each place, [K, D]: waves in random directions, centred, of about unit length."""
+    places = np.stack(np.meshgrid(*(np.linspace(-1, 1, size) for size in grid), indexing="ij"), -1)
+    phases = places.reshape(-1, 2) @ (WAVE_RATE * jax.random.normal(key, (2, shape[1] // 2)))
+    vectors = jnp.concatenate([jnp.sin(phases), jnp.cos(phases)], 1)
+    vectors -= vectors.mean(0)
+    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(1).mean() + 1e-12)
 
 
 def relations(grid: tuple[int, int], slots: int) -> np.ndarray:

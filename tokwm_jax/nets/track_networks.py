@@ -147,4 +147,5 @@ class TrackPolicy(nn.Module):
     def __call__(
         self, tokens: Array, first: Array, seen: Trail, legal: Array, cache: Any = None
     ) -> tuple[Decision, tuple[()]]:
-        return Heads(name="heads")(PolicyTrunk(self.config, self.dtype, name="trunk")(seen), legal), ()
+        x = PolicyTrunk(self.config, self.dtype, name="trunk")(seen)
+        return Heads(self.config.least_log_variance, name="heads")(x, legal), ()

@@ -107,6 +107,21 @@ def unseen() -> Study:
     return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
 
 
+def paper_small() -> Study:
+    """The paper's own networks, one game a run. Every seed has its own pretraining."""
+    arms: dict[str, dict[str, Any]] = {
+        f"{game}_paper": {"games": f"minatar:{game}"} for game in ("space_invaders", "breakout", "freeway")
+    }
+    # Its cars make more patches, dithering never crosses its road, and its long episodes hardly vary.
+    arms["freeway_paper"] |= {
+        "tokenizer.codes": 384,
+        "pretrain.hold": 16.0,
+        "evaluation.episodes": 8,
+        "evaluation.just_trained_episodes": 16,
+    }
+    return {"config": "paper_small", "seeds": [0, 1, 2, 3, 4], "arms": arms, "pretraining_seed": None}
+
+
 def probe() -> Study:
     longer = {"steps_per_game": 30_000, "evaluation.every": 6000}  # IMPALA needs it in order to learn
     return {"config": "probe", "seeds": [0, 1, 2], "arms": table_4(longer)}
@@ -134,5 +149,6 @@ def procgen() -> Study:
 
 
 STUDIES: dict[str, Callable[[], Study]] = {
-    study.__name__: study for study in (imagination, minatar, unseen, probe, atari, paper, procgen)
+    study.__name__: study
+    for study in (paper_small, imagination, minatar, unseen, probe, atari, paper, procgen)
 }
