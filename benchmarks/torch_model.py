@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method.networks import NetworksConfig
+from tokwm_jax.nets import positions
 
 
 def tensor(array: Any, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -54,8 +55,9 @@ class Block(nn.Module):
     keys: Tensor  # [B, heads, window x 17, head size]
     values: Tensor
 
-    def __init__(self, params: Tree, ring: Tree, dtype: torch.dtype) -> None:
+    def __init__(self, params: Tree, ring: Tree, bias: np.ndarray | None, dtype: torch.dtype) -> None:
         super().__init__()
+        self.bias = None if bias is None else _weight(bias, dtype)  # [heads, steps ago, slots, slots]
         self.attention_norm, self.mlp_norm = _norm(params["attention_norm"]), _norm(params["mlp_norm"])
         self.inputs = Linear(dtype, params["query"], params["key"], params["value"])
         self.output = Linear(dtype, params["output"])
@@ -63,7 +65,13 @@ class Block(nn.Module):
         self.register_buffer("keys", tensor(ring[0], dtype))
         self.register_buffer("values", tensor(ring[1], dtype))
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, places: Tensor, mask: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, cos: Tensor, sin: Tensor, places: Tensor, mask: Tensor, ago: Tensor
+    ) -> Tensor:
+        if self.bias is not None:
+            count, ring = self.bias.shape[-1], torch.arange(len(ago), device=x.device)
+            bias = self.bias[:, ago, (places % count)[:, None], ring % count]
+            mask = torch.where(mask, bias, -math.inf)
         parts = self.inputs(self.attention_norm(x)).unflatten(-1, (3, self.keys.shape[1], -1))
         parts = parts.permute(2, 0, 3, 1, 4)
         a, b = parts[:2].chunk(2, -1)
@@ -92,8 +100,16 @@ class WorldModel(nn.Module):
             _weight(trunk["actions"]["embedding"]),
         )
         self.slots, self.count = _weight(trunk["slots"]), len(trunk["slots"])
+
+        def bias(layer: int) -> np.ndarray | None:
+            if not config.model.relative_bias:
+                return None
+            side, table = math.isqrt(self.count - 1), np.asarray(trunk["stack"][f"bias{layer}"]["table"])
+            return positions.GAIN * table[:, :, positions.relations((side, side), self.count)]
+
         self.blocks = nn.ModuleList(
-            Block(trunk["stack"][f"block{layer}"], ring, dtype) for layer, ring in enumerate(rings)
+            Block(trunk["stack"][f"block{layer}"], ring, bias(layer), dtype)
+            for layer, ring in enumerate(rings)
         )
         self.norm = _norm(trunk["stack"]["norm"])
         self.token_head = Linear(dtype, params["token_head"]["logits"])
@@ -122,8 +138,9 @@ class WorldModel(nn.Module):
         ring = torch.arange(window * self.count, device=x.device)
         ago = (time - ring // self.count) % window
         mask = (ago <= age[:, None]) & ((ago > 0) | (ring % self.count <= slots[-1]))
+        places = time % window * self.count + slots
         for block in self.blocks:
-            x = block(x, angle.cos(), angle.sin(), time % window * self.count + slots, mask[:, None, None])
+            x = block(x, angle.cos(), angle.sin(), places, mask[:, None, None], ago)
         return self.norm(x)
 
     def _logits(self, x: Tensor, tokens: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from tokwm_jax.core.types import Tree
 from tokwm_jax.runs.flops import Product
 from tokwm_jax.runs.steps import Step
 
-TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}  # of the logits' norm; a GPU's float32 products keep 10 bits
+TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}  # of the logits' norm
 
 
 class Rival:

@@ -1,5 +1,5 @@
-"""The `paper` preset with narrow networks, and the rates and budgets that suit them. It has none of the
-small presets' aids: no copy logit, no action on every token, no dense pooling and no loss on real play."""
+"""The `paper` preset with narrow networks, and the rates and budgets that suit them. It has no dense
+pooling, and no loss on real play."""
 
 import tokwm_jax
 

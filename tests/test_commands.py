@@ -74,6 +74,8 @@ def test_diagnose_works_from_the_folder_alone(unbroken, tmp_path, capsys):
         assert list(found[player]) == ["MsPacman", "probe:shoot"]
         assert found[player]["MsPacman"]["transitions"] == 392  # less each environment's first row
         assert (tmp_path / f"dreams_{player}.png").exists() and (tmp_path / f"tokens_{player}.png").exists()
+    assert list(found["verdict"]["MsPacman"]["links"]) == ["tokens", "actions", "rewards", "dreams", "policy"]
+    assert found["verdict"]["MsPacman"]["first_failure"] == "tokens"  # after one epoch of a tiny VQ-VAE
     assert "return_imagined" in found["agent"]["MsPacman"] and contents(unbroken) == before
     for wrong, message in (
         (["--checkpoint", "after_game_3"], "after_game_2"),

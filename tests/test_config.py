@@ -1,15 +1,18 @@
 """Settings as people type them, and mistakes that explain themselves."""
 
+import dataclasses
 import errno
 import json
+import re
 import shutil
 
 import jax
 import pytest
 
-from tests.helpers import KEY
+from tests.helpers import KEY, ROOT
 from tokwm_jax.cli.arguments import split_overrides
 from tokwm_jax.cli.main import main
+from tokwm_jax.core import settings
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.runs import plan, workdir
 from tokwm_jax.runs.config import resolve
@@ -187,8 +190,39 @@ def test_the_paper_preset_has_the_updates_to_learn_and_fits_a_small_card(capsys)
 def test_the_gpu_preset_is_twenty_minutes_at_100_teraflops_with_the_papers_networks(capsys):
     assert 18 < dry_run(capsys, "gpu")["flops"] / 100e12 / 60 < 21
     gpu, paper = resolve("gpu"), resolve("paper")
-    for part in ("tokenizer", "conditioner", "model", "policy", "targets", "adapt", "imagine"):
+    for part in ("tokenizer", "conditioner", "model", "policy", "targets"):
         assert getattr(gpu, part) == getattr(paper, part)
+    assert dataclasses.replace(gpu.adapt, heads_rate=1e-5) == paper.adapt
+    assert dataclasses.replace(gpu.imagine, critic_weight=1.0) == paper.imagine
+
+
+def changed_from_the_paper(preset):
+    return {
+        key
+        for key, value, field in settings.walk(resolve(preset))
+        if field.metadata["rule"].stated and value != field.default
+    }
+
+
+def test_paper_changes_no_stated_value_and_the_manual_lists_each_that_the_others_change():
+    manual = (ROOT / "docs" / "method.md").read_text(encoding="utf-8")
+    assert not changed_from_the_paper("paper")
+    for key in (changed_from_the_paper("paper_small") | changed_from_the_paper("gpu")) - {"games"}:
+        assert f"`{key}`" in manual, key
+
+
+def test_paper_small_differs_from_the_papers_tables_in_sizes_and_rates_alone():
+    sizes = {"games", "tokens", "codes", "width", "layers", "heads", "hidden", "window", "batch", "epochs"}
+    others = {
+        key
+        for key in changed_from_the_paper("paper_small")
+        if re.split("[._]", key)[-1] not in sizes | {"rate"}
+    }
+    assert others == {"model.dropout", "imagine.critic_weight"}  # a rate, and a weight that the tables lack
+    config = resolve("paper_small")
+    assert config.policy.frame_layers and config.policy.temporal_layers and config.model.window > 1
+    assert not config.imagine.real.batch and not Networks(config, 2).grid
+    assert config.steps_per_game + config.pretrain.steps_per_game <= 100_000
 
 
 @pytest.mark.parametrize(
@@ -234,12 +268,14 @@ def test_the_paper_preset_builds_table_13():
     block = 4 * (512 * 512 + 512) + 2 * 512 * 2048 + 2048 + 512 + 4 * 512
     assert tokenizer["codebook"].shape == (512, 512)
     assert model["conditioner"]["ids"]["embedding"].shape == (6, 512)
-    assert count(model["trunk"]["stack"]) == count(policy["trunk"]["temporal"]) == 6 * block + 2 * 512
-    assert count(policy["trunk"]["frame"]) == 2 * block + 2 * 512
+    bias = 8 * (7 * 7 + 3)  # for each head, the offsets on a grid of 4 x 4 and the action's three
+    assert count(policy["trunk"]["temporal"]) == 6 * block + 2 * 512
+    assert count(model["trunk"]["stack"]) == 6 * (block + 8 * bias) + 2 * 512
+    assert count(policy["trunk"]["frame"]) == 2 * (block + bias) + 2 * 512
     assert policy["trunk"]["pool"]["query"]["kernel"].shape == (512, 8, 64)
     assert count(policy["heads"]) == 513 * (18 + 2) + 1
     assert (config.model.heads, config.model.dropout) == (8, 0.2)
-    adapters = 6 * 8 * (4 * 1024 + 2 * 2560) + 8 * 1024
+    adapters = 6 * 8 * (4 * 1024 + 2 * 2560) + 8 * 1024 + 8 * 513  # the last is the copy logit's
     others = count([model[name] for name in ("reward_head", "done_head", "conditioner")])
     assert plan.make(config, True, True).parameters["plastic online (lora)"] == adapters + others
 

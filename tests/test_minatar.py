@@ -69,8 +69,8 @@ def test_the_position_follows_the_player_and_time_runs_out():
 def test_mistakes_are_named(monkeypatch):
     with pytest.raises(InputError, match="minatar:breakout"):
         games.canonical_name("minatar:brekout")
-    with pytest.raises(InputError, match=r"tokenizer\.kind=patches takes any"):
-        resolve("smoke", {"games": "minatar:breakout"})
+    with pytest.raises(InputError, match="the kinds vqvae and patches take any"):
+        resolve("laptop", {"games": "minatar:breakout"})
     monkeypatch.setitem(sys.modules, "minatar", None)
     with pytest.raises(InputError, match=r"tokwm-jax\[minatar\]"):
         pool("breakout")

@@ -1,5 +1,7 @@
 """Presets, as departures from the defaults, which hold every value that the paper states."""
 
+import functools
+import operator
 from typing import Any
 
 # What every preset for a CPU shares: small networks, and the aids that they need in order to learn.
@@ -45,8 +47,8 @@ _SMALL: dict[str, Any] = {
     "impala.rate": 7e-4,
 }
 
-# Where the paper is silent, what its method needs in order to learn at full size.
-_PAPER: dict[str, Any] = {
+# Where the paper is silent: budgets for its method at full size.
+_BUDGETS: dict[str, Any] = {
     "clip_steps": 30,
     # One update of each kind for every four steps: 25,000 a game.
     "env.count": 4,
@@ -59,6 +61,19 @@ _PAPER: dict[str, Any] = {
     "pretrain.model.cooldown": 0.25,
     "evaluation.every": 50_000,
     "evaluation.max_steps": 10_000,  # as in CORA
+}
+
+_GPU_BUDGETS: dict[str, Any] = {
+    "games": ("Krull", "MsPacman"),
+    "steps_per_game": 32_000,
+    "evaluation.every": 16_000,
+    "evaluation.episodes": 16,
+    "evaluation.just_trained_episodes": 32,
+    "evaluation.max_steps": 3000,
+    "pretrain.steps_per_game": 24_000,
+    # Table 14's rates are low, so the work is spent on more and smaller updates. This is untried.
+    "pretrain.model.batch": 128,
+    "pretrain.model.updates": 6000,
 }
 
 # `paper_small`, in the order of its ladder. First the paper read literally, at sizes and budgets for one core.
@@ -113,15 +128,9 @@ _NARROW_RATES: dict[str, Any] = {
 }
 # A token that sees only its own patch stays the same while its neighbours change.
 _SMALL_TOKENS: dict[str, Any] = {"tokenizer.tokens": 25, "tokenizer.blocks": 0}
-_MODEL_AIDS: dict[str, Any] = {
-    "model.action_everywhere": True,
-    "model.copy_logit": True,
-    "model.relative_bias": True,
-    "model.change_together": True,
-}
-_POLICY_AIDS: dict[str, Any] = {
-    "policy.relative_bias": True,
-    "policy.smooth_places": True,
+_COPY_AND_ACTION: dict[str, Any] = {"model.action_everywhere": True, "model.copy_logit": True}
+_POLICY_PLACES: dict[str, Any] = {"policy.relative_bias": True, "policy.smooth_places": True}
+_POLICY_SIGNAL: dict[str, Any] = {
     # Eq. 14's gradient grows as the critic's sigma falls, and would drown the actor's in their shared trunk.
     "policy.least_log_variance": -1.5,
     "imagine.critic_weight": 0.25,
@@ -129,6 +138,28 @@ _POLICY_AIDS: dict[str, Any] = {
     "imagine.prioritised": 0.0,
     "imagine.eventful": 0.3,
 }
+LADDER: dict[str, dict[str, Any]] = {
+    "rates": _NARROW_RATES,
+    "small_tokens": _SMALL_TOKENS,
+    "copy_and_action": _COPY_AND_ACTION,
+    "relative_bias": {"model.relative_bias": True},
+    "change_together": {"model.change_together": True},
+    "policy_places": _POLICY_PLACES,
+    "policy_signal": _POLICY_SIGNAL,
+}
+
+# What `paper_small` chose where the paper is silent. Its abstract has prioritised rollouts, so those stay.
+_PAPER: dict[str, Any] = (
+    _BUDGETS
+    | _COPY_AND_ACTION
+    | _POLICY_PLACES
+    | {
+        "model.relative_bias": True,
+        "model.change_together": True,
+        "policy.least_log_variance": -1.5,
+        "imagine.eventful": 0.3,
+    }
+)
 
 # Patch tokens, the networks for their grid, and a policy that learns in imagination alone.
 _GRID: dict[str, Any] = _SMALL | {
@@ -254,7 +285,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation.episodes": 32,
         "evaluation.max_steps": 2500,
     },
-    "paper_small": _NARROW | _NARROW_RATES | _SMALL_TOKENS | _MODEL_AIDS | _POLICY_AIDS,
+    "paper_small": functools.reduce(operator.or_, LADDER.values(), _NARROW),
     "minatar": _GRID
     | {
         # Not Freeway, which IMPALA and a shared policy did not learn as a third game.
@@ -312,17 +343,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "clear.policy_weight": 1.0,
     },
     "gpu": _PAPER
+    | _GPU_BUDGETS
     | {
-        "games": ("Krull", "MsPacman"),
-        "steps_per_game": 32_000,
-        "evaluation.every": 16_000,
-        "evaluation.episodes": 16,
-        "evaluation.just_trained_episodes": 32,
-        "evaluation.max_steps": 3000,
-        "pretrain.steps_per_game": 24_000,
-        # Table 14's rates are low, so the work is spent on more and smaller updates. This is untried.
-        "pretrain.model.batch": 128,
-        "pretrain.model.updates": 6000,
+        # At a tenth of the trunk's rate, the narrowed model's heads learn far less: see docs/method.md.
+        "pretrain.model.heads_rate": 1e-4,
+        "adapt.heads_rate": 1e-4,
+        "imagine.critic_weight": 0.25,
     },
     "paper": _PAPER,
 }
@@ -393,7 +419,7 @@ RETUNED: dict[str, dict[str, Any]] = {
         "ewc.compress_weight": 3e9,
         "clear.policy_weight": 1.0,
     },
-    "paper": PRESETS["paper"]
+    "paper": _BUDGETS
     | _NO_COOLDOWN
     | {
         "env.count": 8,
@@ -406,6 +432,12 @@ RETUNED: dict[str, dict[str, Any]] = {
         "evaluation.every": 25_000,
         "evaluation.max_steps": 27_000,
     },
+}
+
+# And those that release 0.2.0 had otherwise.
+RETUNED_AFTER_0_2: dict[str, dict[str, Any]] = {
+    "paper": _BUDGETS,
+    "gpu": _BUDGETS | _GPU_BUDGETS,
 }
 
 NOTICES = {"smoke": "The smoke preset only checks that every stage runs. It learns nothing."}

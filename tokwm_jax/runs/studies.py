@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tokwm_jax.envs.minatar import GAMES
-from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runs.config import FIELDS
+from tokwm_jax.runs.presets import LADDER, PRESETS
 
 Study = dict[str, Any]
 
@@ -108,7 +109,7 @@ def unseen() -> Study:
 
 
 def paper_small() -> Study:
-    """The paper's own networks, one game a run. Every seed has its own pretraining."""
+    """The paper's own networks, one game a run."""
     arms: dict[str, dict[str, Any]] = {
         f"{game}_paper": {"games": f"minatar:{game}"} for game in ("space_invaders", "breakout", "freeway")
     }
@@ -119,7 +120,31 @@ def paper_small() -> Study:
         "evaluation.episodes": 8,
         "evaluation.just_trained_episodes": 16,
     }
-    return {"config": "paper_small", "seeds": [0, 1, 2, 3, 4], "arms": arms, "pretraining_seed": None}
+    # On plain pixel error, the codes would go to the ring and not to the boxers.
+    arms["Boxing_paper"] = {
+        "games": "Boxing",
+        "tokenizer.decoder_context": True,
+        "pretrain.tokenizer.batch": 16,
+        "pretrain.tokenizer.motion_weight": 10.0,
+        "evaluation.episodes": 4,
+        "evaluation.just_trained_episodes": 12,
+    }
+    return {"config": "paper_small", "seeds": [0, 1, 2, 3, 4], "arms": arms}
+
+
+def ladder() -> Study:
+    """From the paper read literally to `paper_small`. Each arm has its own rung and all those before it.
+
+    The last rung is `paper_small`'s own `breakout_paper`. `patches` is that with exact tokens.
+    """
+    lacking = {key: FIELDS[key].default for rung in LADDER.values() for key in rung}
+    arms = {"literal": dict(lacking)}
+    for name, rung in list(LADDER.items())[:-1]:
+        lacking = {key: value for key, value in lacking.items() if key not in rung}
+        arms[name] = lacking
+    arms["patches"] = {"tokenizer.kind": "patches", "tokenizer.patch": 2, "model.kind": "sequence"}
+    overrides = {"games": "minatar:breakout"}
+    return {"config": "paper_small", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
 
 
 def probe() -> Study:
@@ -150,5 +175,5 @@ def procgen() -> Study:
 
 STUDIES: dict[str, Callable[[], Study]] = {
     study.__name__: study
-    for study in (paper_small, imagination, minatar, unseen, probe, atari, paper, procgen)
+    for study in (paper_small, ladder, imagination, minatar, unseen, probe, atari, paper, procgen)
 }
