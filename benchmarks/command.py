@@ -15,6 +15,7 @@ import jax
 from tokwm_jax.cli.arguments import Parser, split_overrides
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.runs import trust
 from tokwm_jax.runs.config import Config, resolve
 from tokwm_jax.runtime import allocator, files
 
@@ -35,6 +36,7 @@ def parser(name: str, description: str | None, preset: str | None = None) -> Par
         "--rounds", type=positive, default=5, help="turns that each timing gets (default %(default)s)"
     )
     made.add_argument("--json", action="store_true", help="print the figures as JSON")
+    made.add_argument("--trust-code", action="store_true", help="import the modules that a config.json names")
     return made
 
 
@@ -97,6 +99,7 @@ def main(
         rest, overrides = split_overrides(sys.argv[1:])
         given = options.parse_args(rest)
         config = resolve(given.config, overrides)
+        trust.check(config, given.config, given.trust_code, trust.named(config, given.config, overrides))
         allocator.keep_freed_memory()
         devices.share()  # with PyTorch
         devices.select(config.platform)

@@ -3,16 +3,14 @@
 import json
 import math
 import statistics
-from collections.abc import Sequence
 
 import jax
-from scipy import stats
 
 from experiments.benchmark_tables import Table
 from experiments.score_tables import RESULTS, Seeds, cell, means, summaries
-from tokwm_jax.analysis.aggregate import standard_error
 from tokwm_jax.baselines import unrolls
 from tokwm_jax.core import replay, scores, streams
+from tokwm_jax.core.statistics import margin
 from tokwm_jax.core.types import Tree
 from tokwm_jax.envs import games
 from tokwm_jax.runs import agents, studies
@@ -21,12 +19,6 @@ from tokwm_jax.runs.config import Config, resolve
 STUDY = "minatar"
 ARMS = tuple(studies.minatar()["arms"])
 RETAINING = ("tokwm", "no_rehearsal", "per_game", "mixture", "dreamed", "clear", "clear_10x", "impala_10x")
-
-
-def margin(values: Sequence[float]) -> float | None:
-    """Half the width of Student's 95% interval for their mean."""
-    error = standard_error(values)
-    return None if error is None else error * float(stats.t.ppf(0.975, len(values) - 1))
 
 
 def normalised(seeds: Seeds, score: str) -> list[float]:

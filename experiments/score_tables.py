@@ -8,8 +8,9 @@ from typing import Any
 
 from experiments.benchmark_tables import Table
 from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables, tables
-from tokwm_jax.analysis.aggregate import mean, over_seeds
+from tokwm_jax.analysis.aggregate import mean
 from tokwm_jax.core import scores
+from tokwm_jax.core.statistics import above, above_in_pairs, margin
 from tokwm_jax.runs.studies import LEARNABLE
 
 RESULTS = Path(__file__).parent / "results"
@@ -41,21 +42,14 @@ def floor(game: str) -> float:
     return statistics.fmean(floors(game))
 
 
-def above(ours: Sequence[float], others: Sequence[float]) -> bool:
-    """Whether the means differ by more than two standard errors of their difference, over seeds."""
-    first, second = over_seeds(ours), over_seeds(others)
-    if first["standard_error"] is None or second["standard_error"] is None:
-        return False
-    return (
-        first["mean"] - second["mean"]
-        > 2 * (first["standard_error"] ** 2 + second["standard_error"] ** 2) ** 0.5
-    )
-
-
 def cell(values: Sequence[float], digits: int) -> str:
-    found = over_seeds(values)
-    error = found["standard_error"]
-    return f"{found['mean']:,.{digits}f}" + ("" if error is None else f" ± {error:,.{digits}f}")
+    """The mean ± Student's 95% interval."""
+    half = margin(values)
+    return f"{statistics.fmean(values):,.{digits}f}" + ("" if half is None else f" ± {half:,.{digits}f}")
+
+
+def starred(values: Sequence[float], digits: int, beaten: bool) -> str:
+    return cell(values, digits) + (r" \*" if beaten else "")
 
 
 def sequence(study: str, digits: int, arm: str = "tokwm") -> Table:
@@ -83,15 +77,14 @@ def _dreams(game: str, digits: int) -> list[str]:
     name = game.removeprefix("minatar:")
     dreams, real = (summaries("imagination", f"{name}_{kind}") for kind in ("dreams", "real"))
     own = means(dreams, game, "just_trained")
-    controls = [
-        cell(other, digits) + r" \*" * above(own, other)
-        for other in (
-            floors(game),
-            means(dreams, game, "blindfolded"),
-            means(real, game, "just_trained"),
-        )
+    blind, played = means(dreams, game, "blindfolded"), means(real, game, "just_trained")
+    return [
+        name,
+        f"**{cell(own, digits)}**",
+        starred(floors(game), digits, above(own, floors(game))),
+        starred(blind, digits, above_in_pairs(own, blind)),
+        starred(played, digits, above(own, played)),
     ]
-    return [name, f"**{cell(own, digits)}**", *controls]
 
 
 def imagination() -> Table:

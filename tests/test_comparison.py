@@ -42,11 +42,13 @@ def test_table_4_by_hand(tmp_path, capsys):
         ("just_trained", 0.9, 0),
         ("final", 0.75, 0.1),
     ]:
+        interval = found[name].pop("interval")  # Student's t is 12.7062 for two seeds
+        assert interval == pytest.approx([mean - 12.7062 * error, mean + 12.7062 * error], abs=1e-4)
         assert found[name] == pytest.approx({"mean": mean, "standard_error": error, "seeds": 2}, abs=1e-9), (
             name
         )
     assert found["final_iqm"]["mean"] == pytest.approx(0.75)  # of 0.5, 0.7, 0.8 and 1
-    assert found["final_iqm"]["interval"] == pytest.approx([0.65, 0.85])
+    assert found["final_iqm"]["interval"] is None
     assert found["forgetting_matrix"]["cells"] == [[None, 0.3125], [None, None]]
     assert (arm["pretraining_steps"], arm["online_steps"], found["quoted"][0]) == (700, 20, "-0.08 ± 0.01")
     line = study_plots.curves(arms.group([runs.read(path) for path in arms.find(tmp_path)])).axes[0].lines[0]
@@ -67,8 +69,8 @@ def test_a_game_without_reference_scores_runs_from_the_worst_seen_to_the_best(tm
     assert [arm["pretraining_steps"] for arm in found.values()] == [None, 0]
 
 
-def test_the_bootstrap_redraws_seeds_within_each_game():
-    assert aggregate.interquartile(np.tile([0.0, 1, 3, 100], (3, 1))) == {"mean": 2, "interval": [2, 2]}
+def test_differences_between_games_do_not_widen_the_interquartile_means_interval():
+    assert aggregate.interquartile(np.tile([0.0, 1, 3, 100], (5, 1))) == {"mean": 2, "interval": [2, 2]}
 
 
 def test_coras_smoothing_and_pooled_normaliser(tmp_path, capsys):
@@ -100,11 +102,19 @@ def test_one_seed_has_no_error_and_unfair_comparisons_are_named(tmp_path, capsys
     for phrase in [
         "impala lacks seed 0",
         "ewc/seed0 has no evaluation yet",
-        "budgets differ: steps_per_game is 10 for clear, tokwm; 20 for impala",
+        "budgets differ: the real steps in all are 20 for clear, tokwm; 40 for impala",
         "protocols differ: env.sticky is 0 for impala; 0.25 for tokwm",
         "seed0 is unfinished, at step 10, and is left out",
     ]:
         assert phrase in warnings and phrase in (tmp_path / "report" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("pretraining, warned", [(20, False), (4000, True)])
+def test_budgets_are_compared_with_pretraining_counted(pretraining, warned, tmp_path, capsys):
+    write_arm(tmp_path / "impala", agent="impala", steps_per_game=10 if warned else 20)
+    for run in write_arm(tmp_path / "tokwm"):
+        (run / "run.json").write_text(json.dumps({"pretrained": {"games": ["A"], "steps": pretraining}}))
+    assert ("budgets differ" in str(compared(capsys, tmp_path)["warnings"])) == warned
 
 
 def test_loose_runs_group_by_their_settings_and_like_names_stay_apart(tmp_path, capsys):

@@ -73,10 +73,10 @@ def test_the_example_agent_learns_from_the_command_line_and_loads_again(tmp_path
     overrides = [f"--config.{key}={value}" for key, value in changes.items()]
     assert main(["continual", "--config", "probe", "--workdir", str(tmp_path), *overrides]) == 0
     capsys.readouterr()
-    assert main(["evaluate", str(tmp_path), "--json"]) == 0
+    assert main(["evaluate", str(tmp_path), "--json", "--trust-code"]) == 0
     assert json.loads(capsys.readouterr().out)["games"]["probe:catch"]["mean"] > 8
     with pytest.raises(tokwm_jax.InputError, match="has no world model"):
-        tokwm_jax.load_run(tmp_path).dream_env("probe:catch")
+        tokwm_jax.load_run(tmp_path, trust_code=True).dream_env("probe:catch")
 
 
 @pytest.mark.parametrize(

@@ -52,16 +52,15 @@ def test_a_stale_table_is_noticed():
     assert "stale" not in document.refreshed(page) and "no_lora" in document.refreshed(page)
 
 
-def test_above_is_by_two_standard_errors_of_the_difference():
-    """Those of [0, 6] and [0, 8] are 3 and 4, so the means must be more than 10 apart."""
-    assert score_tables.above([11.1, 17.1], [0, 8]) and not score_tables.above([10.9, 16.9], [0, 8])
-    assert not score_tables.above([9], [0])
-
-
-def test_an_interval_is_students():
+def test_a_tables_cell_has_students_interval():
     """The standard error of these is 1, and tables give 2.776 for four degrees of freedom."""
-    assert retention_tables.margin([-1, -1, -1, -1, 4]) == pytest.approx(2.776, abs=1e-3)
-    assert retention_tables.margin([1]) is None
+    assert score_tables.cell([-1, -1, -1, -1, 4], 2) == "0.00 ± 2.78" and score_tables.cell([3], 0) == "3"
+
+
+def test_breakouts_dreams_have_no_star_where_welchs_test_gives_none():
+    """Against their floor, p is 0.11."""
+    (row,) = (row for row in score_tables.imagination()[1] if row[0] == "breakout")
+    assert "*" not in row[2]
 
 
 def test_what_is_kept_is_a_share_of_the_mean_gain_over_random_play():
@@ -78,10 +77,10 @@ def test_only_a_baselines_final_score_gets_a_star_and_only_below_the_methods(mon
         stages = {"blindfolded": 1, "just_trained": 5, "final": final}
         return [
             {"games": ["A"], "scores": {"A": {name: {"mean": x + off} for name, x in stages.items()}}}
-            for off in (-1, 1)
+            for off in (-1, 0, 1)
         ]
 
     monkeypatch.setattr(score_tables, "summaries", summaries)
     header, rows = score_tables.against_baselines("study", ["worse", "better"])
-    assert rows == [["A", "1 ± 1", "5 ± 1", r"10 ± 1 \*", "1 ± 1", "5 ± 1", "30 ± 1"]]
+    assert rows == [["A", "1 ± 2", "5 ± 2", r"10 ± 2 \*", "1 ± 2", "5 ± 2", "30 ± 2"]]
     assert header[3] == "`worse`, final"

@@ -12,12 +12,15 @@ from tests.helpers import same
 from tests.test_stored import STORED
 from tokwm_jax.analysis import figure_data, metrics, runs
 from tokwm_jax.cli.main import main
+from tokwm_jax.core.errors import InputError
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import growth, saved
 from tokwm_jax.runs.config import resolve
-from tokwm_jax.runtime import checkpoint
+from tokwm_jax.runtime import checkpoint, shipped
+from tokwm_jax.tokenizers import kinds
 
 OLD, NEW = STORED / "vqvae", "probe:dodge"
+UNREHEARSED = {"imagine.games": "current", "adapt.games": "current"}
 
 
 def taken_over(name="latest", **changes):
@@ -56,7 +59,7 @@ def test_a_ring_that_has_wrapped_is_laid_out_oldest_first():
 
 @pytest.mark.slow
 def test_a_named_checkpoint_gives_its_weights_and_the_history_up_to_it():
-    source, config, past = taken_over("after_game_1")
+    source, config, past = taken_over("after_game_1", **UNREHEARSED)
     assert config.earlier.games == source.config.games[:1] and not past.state.host.written.any()
     assert same(past.state.params.policy, saved.load(OLD, "after_game_1").params.policy)
     assert {(row["step"], row["game"]) for row in past.evaluations} == {(0, source.config.games[0])}
@@ -74,7 +77,6 @@ def test_a_run_grows_twice_and_the_report_spans_it_all(tmp_path):
         f"--workdir={first}",
         f"--config.games={NEW}",
         "--config.steps_per_game=32",
-        "--config.evaluation.max_steps=5",
     ]
     assert [main(grow) for _ in range(2)] == [0, 0] and files() == untouched
     assert main(["continual", f"--from={first}", f"--workdir={second}", "--config.games=probe:catch"]) == 0
@@ -111,6 +113,12 @@ def test_a_baseline_takes_over_all_that_it_stored():
         ([f"--from={OLD}", "--checkpoint=after_game_3"], "unknown checkpoint"),
         ([f"--from={STORED / 'sprites'}", "--config.games=Hero"], "knows only the games"),
         ([f"--from={STORED / 'clear'}", "--config.steps_per_game=128"], "host/reservoir"),
+        ([f"--from={OLD}", "--config.evaluation.max_steps=5"], "evaluation.max_steps is 100 there and 5"),
+        ([f"--from={OLD}", "--config.env.sticky=0"], "env.sticky is 0.25 there"),
+        ([f"--from={OLD}", "--config.conditioner.id_dropout=1"], "could not be set beside"),
+        ([f"--from={OLD}", "--checkpoint=after_game_1"], "would not be rehearsed"),
+        ([f"--from={STORED / 'clear'}", "--config.steps_per_game=1e12"], "at most 1000000000"),
+        ([f"--from={STORED / 'clear'}", "--config.steps_per_game=1e9"], "the run needs about"),
         (["--config=smoke", "--config.earlier.steps=64"], "give that as --from"),
         (["--config=smoke", "--checkpoint=best"], "goes with --from"),
     ],
@@ -118,3 +126,51 @@ def test_a_baseline_takes_over_all_that_it_stored():
 def test_what_cannot_grow_claims_no_folder(flags, message, tmp_path, capsys):
     assert main(["continual", f"--workdir={tmp_path / 'new'}", *flags]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("agent", ["ewc", "online_ewc", "progress_compress", "clear"])
+def test_a_baseline_that_protects_old_games_does_not_grow_from_weights_alone(agent, tmp_path):
+    config = resolve("smoke", {"agent": agent})
+    with pytest.raises(InputError, match="would not protect the earlier games"):
+        growth.Source(OLD, "best", config, 64, {}, whole=False).check(config, tmp_path, None)
+
+
+def random_run(folder, *flags):
+    quiet = ["--config=smoke", "--config.agent=random", "--config.games=probe:catch"]
+    return main(["continual", f"--workdir={folder}", *quiet, *flags])
+
+
+def test_a_second_source_is_refused_and_runs_grown_from_one_are_one_seed(tmp_path, capsys):
+    assert [random_run(tmp_path / f"root{seed}", f"--config.seed={seed}") for seed in (0, 1)] == [0, 0]
+    for seed, root in enumerate([0, 0, 1]):
+        grow = f"--from={tmp_path / f'root{root}'}", f"--config.seed={seed}", f"--config.games={NEW}"
+        assert random_run(tmp_path / "arm" / f"seed{seed}", *grow) == 0
+    other = f"--from={tmp_path / 'root1'}", f"--config.games={NEW}"
+    assert (
+        random_run(tmp_path / "arm" / "seed0", *other) == 2 and "did not grow from" in capsys.readouterr().err
+    )
+
+    assert main(["report", str(tmp_path / "arm"), "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    first, second, third = (run["scores"][NEW]["final"]["mean"] for run in report["runs"])
+    final = report["arms"]["arm"]["modes"]["agnostic"]["scores"][NEW]["final"]
+    assert final["seeds"] == 2 and final["mean"] == pytest.approx(((first + second) / 2 + third) / 2)
+    assert "2 runs of arm grew from one run" in str(report["warnings"])
+
+
+def test_a_new_game_is_refused_once_the_patch_codes_have_run_out():
+    config = resolve("quick", {"earlier.games": "minatar:breakout", "games": "minatar:asterix"})
+    weights = kinds.make(config).init(None, 1) | {"fitted": np.int32(24)}  # of 64, so each game has 20
+    assert growth._make_known(config, weights | {"used": np.int32(44)}, config.games)["used"] == 44
+    with pytest.raises(InputError, match="minatar:asterix could not be seen"):
+        growth._make_known(config, weights | {"used": np.int32(45)}, config.games)
+
+
+@pytest.mark.slow
+def test_the_random_play_of_a_new_game_is_charged_and_a_halved_source_is_recorded(tmp_path):
+    source = growth.read(shipped.FOLDER / "atari", "latest")
+    changes = {"games": "Alien", "pretrain.steps_per_game": 320} | source.settings()
+    config = resolve(str(source.folder / "config.json"), changes)
+    facts = source.past(config, pretrained.load(source.folder, config)).facts
+    assert facts["random_steps"] == 320 and facts["half"]
+    assert runs.read(source.folder)._replace(grown=facts).offline_steps == 72_000 + 320

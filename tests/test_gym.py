@@ -137,7 +137,7 @@ def test_a_run_says_what_it_sees_and_an_older_one_keeps_its_source(tmp_path, cap
     stored = json.loads((tmp_path / "config.json").read_text())
     del stored["env"]["picture"]
     (tmp_path / "config.json").write_text(json.dumps(stored))
-    assert main(["continual", f"--workdir={tmp_path}", "--dry-run"]) == 0
+    assert main(["continual", f"--workdir={tmp_path}", "--dry-run", "--trust-code"]) == 0
     assert "shows its rendering" in capsys.readouterr().out
     assert main(command) == 2 and "env.picture is '0.1.0' there" in capsys.readouterr().err
 

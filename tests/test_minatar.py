@@ -10,6 +10,7 @@ from scipy.spatial import distance
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.envs import games, minatar
+from tokwm_jax.envs.real_env import RealEnv
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.tokenizers import patches
 
@@ -74,3 +75,26 @@ def test_mistakes_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "minatar", None)
     with pytest.raises(InputError, match=r"tokwm-jax\[minatar\]"):
         pool("breakout")
+
+
+@pytest.mark.parametrize("name", minatar.GAMES)
+def test_programs_number_the_actions_as_minatar_does(name):
+    import minatar as theirs
+
+    game, own = games.load(f"minatar:{name}"), theirs.Environment(name).minimal_action_set()
+    assert ["nfurld"[action] for action in game.ids] == ["nlurdf"[action] for action in own]
+    assert game.own(game.ids).tolist() == list(range(len(own)))
+
+
+def test_action_1_of_breakouts_environment_moves_the_paddle_left():
+    env = RealEnv(games.load("minatar:breakout"), EnvOptions(1, 0, 0, 99, False), minatar.FRAME)
+    frames = [env.reset(seed=0)[0], *(env.step(1)[0] for _ in range(3))]
+    before, after = (frame[9].any(-1).argmax() for frame in (frames[0], frames[-1]))
+    assert after < before
+
+
+def test_freeways_timer_is_a_time_limit():
+    env = pool("freeway", max_steps=9999)
+    env.reset()
+    end = next(step for step in (env.step(np.array([NOOP])) for _ in range(2600)) if step.last[0])
+    assert not end.terminal[0]

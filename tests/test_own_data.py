@@ -1,19 +1,27 @@
 """Episodes out through `evaluate --record`, and in through `pretrain --data`."""
 
+import dataclasses
+import io
+import json
+import zipfile
+
 import gymnasium
 import numpy as np
 import pytest
 
 from tests.helpers import COUNTING, tiny
 from tokwm_jax.cli.main import main
+from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import EnvOptions
-from tokwm_jax.envs import games
+from tokwm_jax.envs import games, minatar
+from tokwm_jax.envs.recorded import Painter
 from tokwm_jax.protocol import episodes
-from tokwm_jax.runs import own_data
+from tokwm_jax.runs import own_data, workdir
+from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime.dataset import Dataset
 
 GOOD = {
-    "frames": np.arange(0, 150, 50, np.uint8)[:, None, None] * np.ones((20, 30), np.uint8),
+    "frames": np.tile(np.uint8([[0, 9, 0], [50, 9, 0], [100, 9, 0]])[:, None, None], (1, 90, 120, 1)),
     "actions": np.array([2, 1]),
     "rewards": np.array([0.5, -2]),
     "terminations": np.array([False, True]),
@@ -24,7 +32,7 @@ def assert_stored_twice(path, tmp_path):
     game = games.load("probe:catch")
     own_data.store(tiny(games=game.name, pretrain__data=path), game, tmp_path / "stored")
     data = Dataset(tmp_path / "stored")
-    assert data.frames(np.arange(6))[:, 83, 83].tolist() == [[0] * 3, [50] * 3, [100] * 3] * 2
+    assert data.frames(np.arange(6))[:, 83, 83].tolist() == [[0, 9, 0], [50, 9, 0], [100, 9, 0]] * 2
     assert data.rows["action"][:2].tolist() == np.flatnonzero(game.legal)[[2, 1]].tolist()
     rows = data.rows[["reward", "first", "last", "terminal"]].tolist()
     assert rows == [(0, 1, 0, 0), (0.5, 0, 0, 0), (-2, 0, 1, 1)] * 2
@@ -35,6 +43,11 @@ def test_files_become_rows_by_the_rollout_convention(tmp_path):
     np.savez(folder / "a.npz", **GOOD)
     np.savez_compressed(folder.parent / "b.npz", **GOOD, game="Probe:Catch")
     (folder / "._a.npz").write_text("macOS")
+    (folder / ".ipynb_checkpoints").mkdir()
+    np.savez(folder / ".ipynb_checkpoints" / "a.npz", **GOOD)
+    (folder / "loop").symlink_to(folder.parent)
+    folder.rename(tmp_path / "elsewhere")
+    folder.symlink_to(tmp_path / "elsewhere")
     assert_stored_twice(folder.parent, tmp_path)
 
 
@@ -44,10 +57,10 @@ def test_a_minari_dataset_gives_the_same_rows(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     buffer = minari.data_collector.EpisodeBuffer(None, None, None, *GOOD.values(), truncations=[False] * 2)
     spaces = {
-        "observation_space": gymnasium.spaces.Box(0, 255, (20, 30), np.uint8),
+        "observation_space": gymnasium.spaces.Box(0, 255, (90, 120, 3), np.uint8),
         "action_space": gymnasium.spaces.Discrete(3),
     }
-    minari.create_dataset_from_buffers("mine-v0", [buffer] * 2, **spaces)
+    minari.create_dataset_from_buffers("mine-v0", [buffer] * 2, **spaces, jpeg_encoding=False)
     assert_stored_twice(tmp_path / "mine-v0", tmp_path)
 
 
@@ -75,6 +88,12 @@ def test_a_recording_holds_each_episode_as_it_was_played(tmp_path):
         ({"actions": np.array([0, 9])}, "whole numbers from 0 to"),
         ({"terminations": np.ones(2)}, "goes on after a termination"),
         ({"frames": GOOD["frames"] / 255}, "must be uint8"),
+        ({"frames": GOOD["frames"][..., 0]}, "grey or stacked"),
+        ({"frames": GOOD["frames"][:, None, ..., 0].repeat(4, 1)}, "grey or stacked"),
+        ({"frames": GOOD["frames"][:, None].repeat(4, 1)}, "grey or stacked"),
+        ({"frames": GOOD["frames"][..., [0, 0, 0]]}, "frames are grey, and probe:catch is seen in colour"),
+        ({"frames": GOOD["frames"][:, :20]}, "is seen at [84, 84, 3]"),
+        ({"truncations": np.array([True, False])}, "goes on after a time limit"),
         ({"game": "Krull"}, "it is of Krull"),
         ({"format": 99}, "upgrade"),
         (b"PK\x03\x04 cut short", "cannot be read"),
@@ -95,3 +114,133 @@ def test_a_broken_file_is_named_before_any_work(changes, message, tmp_path, caps
     assert main(["pretrain", *given]) == 2
     error = capsys.readouterr().err
     assert "b.npz" in error and message in error and not (tmp_path / "w").exists()
+
+
+def test_a_file_that_declares_94_gigabytes_is_refused_unread(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "|u1", "fortran_order": False, "shape": (94 * 10**9,)}
+    )
+    np.savez(tmp_path / "a.npz", **{name: x for name, x in GOOD.items() if name != "frames"})
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
+        archive.writestr("frames.npy", header.getvalue())
+    with pytest.raises(InputError, match=r"frames\.npy declares 94 GB"):
+        list(episodes.read(tmp_path))
+
+
+@pytest.mark.parametrize("layout", ["channels last", "channels first", "alpha"])
+def test_the_consoles_screens_are_shrunk_as_the_live_game_is(layout):
+    import envpool
+
+    def screens(**size):
+        pool = envpool.make_gymnasium(
+            "MsPacman-v5", num_envs=1, seed=0, stack_num=1, gray_scale=False, **size
+        )
+        pool.reset()
+        return np.concatenate([pool.step(np.array([3], np.int32))[0] for _ in range(8)])
+
+    whole = screens(img_height=210, img_width=160)
+    last = np.moveaxis(whole, 1, 3)
+    given = {"channels last": last, "channels first": whole, "alpha": np.insert(last, 3, 255, 3)}[layout]
+    drawn = Painter("MsPacman", "auto").frames(given, drawn=False)
+    assert np.abs(drawn.astype(int) - np.moveaxis(screens(), 1, 3)).max() <= 1
+
+
+class Shown(gymnasium.Env):
+    """Shows one observation of its space, and the same again."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, space):
+        self.observation_space = space
+        space.seed(0)
+        self.observation = space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, 0.0, False, False, {}
+
+
+SPACES = {
+    "Floats": gymnasium.spaces.Box(-1, 1, (12, 12, 3)),
+    "Planes": gymnasium.spaces.Box(0, 1, (10, 10, 5), bool),
+    "Stack": gymnasium.spaces.Box(0, 255, (4, 16, 16), np.uint8),
+    "Dim": gymnasium.spaces.Box(0, 15, (84, 84, 3), np.uint8),
+    "Parts": gymnasium.spaces.Dict(view=gymnasium.spaces.Box(0, 9, (7, 7, 3), np.uint8)),
+}
+
+
+@pytest.mark.parametrize("name", SPACES)
+def test_a_gymnasium_games_observations_are_drawn_as_they_are_live(name):
+    gymnasium.register(f"Shown{name}-v0", lambda: Shown(SPACES[name]))
+    game, observation = f"gym:Shown{name}-v0", Shown(SPACES[name]).observation
+    live = games.load(game).make(EnvOptions(1, 0, 0, 9, False)).reset().frame
+    recorded, painter = observation["view"] if name == "Parts" else observation, Painter(game, "auto")
+    assert (painter.frames(recorded[None], drawn=False) == live).all()
+    assert (painter.frames(live, drawn=True) == live).all()
+
+
+@pytest.mark.parametrize("stamp, ids", [({}, [4, 3]), ({"format": 2}, [4, 3]), ({"format": 1}, [3, 4])])
+def test_minatars_own_planes_and_action_numbers_are_read_and_so_are_our_old_recordings(stamp, ids, tmp_path):
+    """MinAtar's Breakout has left before right. Format 1 had ALE's order, in which RIGHT is 3 and LEFT 4."""
+    game, planes = games.load("minatar:breakout"), np.random.default_rng(0).random((3, 10, 10, 4)) < 0.2
+    frames = minatar.paint(planes) if stamp else planes
+    np.savez(tmp_path / "a.npz", **GOOD | {"frames": frames, "actions": np.array([1, 2])}, **stamp)
+    own_data.store(tiny(games=game.name, pretrain__data=tmp_path), game, tmp_path / "stored")
+    data = Dataset(tmp_path / "stored")
+    assert (
+        data.rows["action"][:2].tolist() == ids and (data.frames(np.arange(3)) == minatar.paint(planes)).all()
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "made, options, message",
+    [
+        ("ALE/SpaceInvaders-v5", {}, None),
+        ("ALE/Pong-v5", {}, "it is of Pong, which is not among SpaceInvaders"),
+        ("SpaceInvadersNoFrameskip-v4", {}, "its frame skip is 1"),
+        ("ALE/SpaceInvaders-v5", {"full_action_space": True}, "played with 18 actions"),
+        ("ALE/SpaceInvaders-v5", {"mode": 1}, "its mode is 1"),
+    ],
+)
+def test_a_minari_dataset_must_be_of_the_same_game_and_protocol(
+    made, options, message, tmp_path, monkeypatch
+):
+    minari, warnings = pytest.importorskip("minari"), []
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    monkeypatch.setattr("tokwm_jax.protocol.minari_data.log.warning", lambda text, _: warnings.append(text))
+    game = minari.DataCollector(gymnasium.make(f"ale_py:{made}", max_episode_steps=2, **options))
+    for seed in range(2):
+        game.reset(seed=seed)
+        game.step(0)
+        game.step(1)
+    game.create_dataset("mine-v0")
+    config = tiny(games="SpaceInvaders", pretrain__data=tmp_path / "mine-v0")
+    if message:
+        with pytest.raises(InputError, match=message):
+            own_data.check(config)
+        return
+    own_data.check(config)
+    assert len(warnings) == 1 and "jpeg_encoding=False" in warnings[0]
+    path = tmp_path / "mine-v0" / "data" / "metadata.json"
+    path.write_text(
+        json.dumps({k: x for k, x in json.loads(path.read_text()).items() if k != "action_space"})
+    )
+    with pytest.raises(InputError, match="would run its environment's code"):
+        own_data.check(config)
+
+
+def test_a_run_stores_no_absolute_path_and_still_knows_its_own_data(tmp_path):
+    def settings(path):
+        return dataclasses.asdict(tiny(pretrain__data=path))
+
+    workdir.claim(tmp_path / "run", settings(tmp_path / "a" / "episodes"))
+    assert str(tmp_path) not in (tmp_path / "run" / "config.json").read_text()
+    workdir.check(tmp_path / "run", settings(tmp_path / "a" / "episodes"))
+    with pytest.raises(InputError, match=r"pretrain\.data is"):
+        workdir.check(tmp_path / "run", settings(tmp_path / "b" / "episodes"))
+    with pytest.raises(InputError, match=r"give --config\.pretrain\.data again"):
+        own_data.check(resolve(str(tmp_path / "run" / "config.json")))

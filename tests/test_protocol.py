@@ -66,6 +66,7 @@ def test_evaluation_takes_one_episode_from_each_environment_however_long():
     played = match.played
     # The first environment could finish twice before the last does once.
     assert played.returns == [300, 1000, 2100, 3600] and played.steps == 3 + 5 + 7 + 9
+    assert played.cut(7) == [False, False, False, True]  # the third is ended by the game at that step
 
 
 class Mixing(RandomAgent):
@@ -172,7 +173,7 @@ def test_the_best_checkpoint_is_the_best_evaluations(tmp_path):
                 np.mean(row["returns"]) / {"probe:catch": 10, "probe:shoot": 100}[row["game"]] / 2
             )
     best = checkpoint.read(tmp_path / "checkpoints" / "best").facts
-    assert best == {"step": max(score, key=score.get), "score": pytest.approx(max(score.values()))}
+    assert best == {"step": max(score, key=score.get)}
     assert (
         checkpoint.digest(checkpoint.read(tmp_path / "checkpoints" / "after_game_2").arrays)
         == facts["weights_sha256"]

@@ -88,6 +88,7 @@ def test_a_game_that_one_seed_never_scores_on_is_left_out_of_every_seeds_f(tmp_p
         "mean": 0.5,
         "standard_error": 0,
         "seeds": 2,
+        "interval": [0.5, 0.5],
     }
     assert warned(found, "A scores 0 throughout a run of a")
 
@@ -198,6 +199,7 @@ def test_the_largest_returns_overflow_nowhere(tmp_path, capsys):
     seeds = [{"A": [0, sign * most, -sign * most], "probe:catch": [most] * 3} for sign in (1, 1, -1)]
     first = write_seeds(tmp_path / "a", *seeds, extra=[between("A", 0) | {"returns": [most, -most]}])[0]
     figures = compared(capsys, tmp_path)["arms"]["a"]["modes"]["aware"]
+    assert figures["forgetting"].pop("interval") == pytest.approx([-5.070, 6.404], abs=1e-3)
     assert figures["forgetting"] == pytest.approx({"mean": 2 / 3, "standard_error": 4 / 3, "seeds": 3})
     assert figures["scores"]["A"]["just_trained"]["standard_error"] == pytest.approx(most / 3 * 2)
     assert figures["final_iqm"]["mean"] == pytest.approx(most / 20)  # of 0, 1 and twice a tenth of the most

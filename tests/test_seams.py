@@ -43,11 +43,13 @@ def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and
     own += ["--config.extra.side=3", "--config.extra.bonus=0.5", "--workdir", tmp_path]
     stop = ("-m", "tests.killed", "SIGTERM", "method.agent:WorldModelAgent.learn", 6, "continual")
     assert (result := python(*stop, *SMALL, *own)).returncode == 143, result.stderr
-    result = python("-m", "tokwm_jax", "continual", "--workdir", tmp_path, JAX_NUM_CPU_DEVICES="2")
+    result = python(
+        "-m", "tokwm_jax", "continual", "--workdir", tmp_path, "--trust-code", JAX_NUM_CPU_DEVICES="2"
+    )
     assert result.returncode == 0, result.stderr
     assert 0 < json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["policy/good"] < 1
 
-    run, frames = tokwm_jax.load_run(tmp_path), frames_of("pretraining")
+    run, frames = tokwm_jax.load_run(tmp_path, trust_code=True), frames_of("pretraining")
     assert run.tokenize(frames).shape == (24, 9) and run.imagine("probe:catch", frames[0]).tokens.shape == (
         15,
         9,
@@ -58,8 +60,10 @@ def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and
         for n in (1, 2)
     )
     assert first[0].any() and not first[1].any() and second[1].any()  # each game trains its own
-    assert main(["diagnose", str(tmp_path), "--steps=80"]) == 0
-    assert main(["play", str(tmp_path), "--steps=2", "--video", str(tmp_path / "play.gif")]) == 0
+    assert main(["diagnose", str(tmp_path), "--steps=80", "--trust-code"]) == 0
+    assert (
+        main(["play", str(tmp_path), "--steps=2", "--trust-code", "--video", str(tmp_path / "play.gif")]) == 0
+    )
 
 
 @pytest.mark.slow
@@ -175,7 +179,7 @@ def test_a_users_agent_borrows_the_pretrained_model_keeps_it_and_is_charged_for_
     )
     shutil.rmtree(lent)
     player, expected = (
-        tokwm_jax.load_run(folder).player("probe:catch"),
+        tokwm_jax.load_run(folder, trust_code=True).player("probe:catch"),
         EXPECTED["pretraining"]["tokens"] @ np.arange(16) % 3,
     )
     assert [player.act(frame) for frame in frames_of("pretraining")] == expected.tolist() and expected.std()

@@ -63,6 +63,7 @@ def test_the_walk_through_with_smokes_budget(tmp_path, monkeypatch):
     (tmp_path / "ranks.py").write_text(study.replace('"quick"', '"smoke"'))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tokwm_jax.viewer.window.has_screen", lambda: False)
+    monkeypatch.setattr("tokwm_jax.runs.growth.SCORING", ())  # so that the old games' episodes can be short
     brief = {"episodes": 1, "just_trained_episodes": 1, "max_steps": 20, "controls": False}
     smaller = {
         "play": ["--steps=3"],

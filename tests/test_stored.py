@@ -104,6 +104,9 @@ def test_an_old_pretraining_starts_a_run_that_later_needs_neither_it_nor_its_con
     )
     assert stopped.returncode == 143, stopped.stderr
     assert main(list(map(str, arguments))) == 0
+    assert main(["export", str(tmp_path), "--half"]) == 0
+    assert pretrained.find(tmp_path / "export")
+    assert json.loads((tmp_path / "export" / "provenance.json").read_text())["exported"]["half"]
     run = tokwm_jax.load_run(tmp_path)
     assert run.step == 64 and run.tokenize(frames_of("sprites")).tolist() == EXPECTED["sprites"]["tokens"]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT
+from tokwm_jax.cli import sweep
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runs import slurm, study, workdir
@@ -54,9 +55,63 @@ def test_an_edited_config_file_cannot_give_an_arms_seeds_different_settings(tmp_
         load(6400, 1)
 
 
-def test_arms_and_seeds_share_a_pretraining_unless_it_would_differ(tmp_path):
+def test_each_seed_has_its_own_pretraining_which_its_arms_share(tmp_path):
+    write_study(tmp_path, {"a": {}, "b": {"adapt.mode": "heads"}})
+    zero, one, *runs = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])
+    assert (zero.config.seed, one.config.seed) == (0, 1) and [job.needs for job in runs] == [
+        zero,
+        zero,
+        one,
+        one,
+    ]
+
+
+def test_a_study_that_release_0_2_0_began_keeps_its_preset_and_its_shared_pretraining(tmp_path):
+    write_study(tmp_path, {"a": {}}, config="gpu", overrides={})
+    stored = json.loads((ROOT / "tests" / "stored" / "gpu_0_2_0.json").read_text())
+    (tmp_path / "out" / "a" / "seed0").mkdir(parents=True)
+    (tmp_path / "out" / "a" / "seed0" / "config.json").write_text(json.dumps(stored["config"]))
+    pretraining, old, new = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])
+    assert pretraining.name == stored["pretraining"] and new.config == dataclasses.replace(old.config, seed=1)
+
+
+def test_an_arm_with_a_comma_in_its_name_can_be_chosen(tmp_path, capsys):
+    command = write_study(
+        tmp_path, {name: {"agent": "random"} for name in ("a", "a, b", "b", "c")}, seeds=[0]
+    )
+    assert list(states([*command, "--arms", "c,a, b"], capsys)) == ["c/seed0", "a, b/seed0"]
+    assert list(states([*command, "--arms", "a", "--arms", "b"], capsys)) == ["a/seed0", "b/seed0"]
+
+
+@pytest.mark.parametrize("listed, shares", [(None, ["0,2", "1"]), ("5,7", ["5", "7"]), ("", ["", ""])])
+def test_jobs_divide_the_gpus_whether_or_not_they_are_listed(listed, shares, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf '0\\n1\\n2\\n'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed or "")
+    if listed is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    for slot, share in enumerate(shares):
+        job = study.Job("", tmp_path / str(slot), ["printenv", "CUDA_VISIBLE_DEVICES"], resolve("smoke"))
+        sweep._start(job, slot, 2).communicate()
+        assert (job.folder / study.LOG).read_text().strip() == share
+
+
+@pytest.mark.slow
+def test_a_dry_run_totals_what_the_jobs_would_each_report(tmp_path, capsys):
+    command = write_study(tmp_path, {"a": {}, "b": {"agent": "random"}})
+    assert main([*command, "--dry-run", "--json"]) == 0
+    cost = json.loads(capsys.readouterr().out)["cost"]
+    alone = ["continual", "--config=smoke", "--config.games=probe:catch", "--dry-run", "--json"]
+    assert main([*alone, f"--workdir={tmp_path / 'alone'}"]) == 0
+    assert cost["flops"] == 2 * json.loads(capsys.readouterr().out)["flops"] > 0
+    assert (cost["pretrainings"], cost["runs"], cost["real_steps"]) == (2, 4, 2 * 256 + 4 * 64)
+    assert not (tmp_path / "out").exists()
+
+
+def test_asked_to_share_arms_and_seeds_have_one_pretraining_unless_it_would_differ(tmp_path):
     arms = {"a": {}, "b": {"adapt": {"mode": "heads"}}, "c": {"model.layers": 2}, "d": {"agent": "impala"}}
-    write_study(tmp_path, arms)
+    write_study(tmp_path, arms, pretraining_seed=0)
     jobs = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])
     one, other, *rest = jobs
     assert [job.name for job in rest] == [f"{arm}/seed{seed}" for seed in (0, 1) for arm in arms]
@@ -71,9 +126,15 @@ def test_arms_and_seeds_share_a_pretraining_unless_it_would_differ(tmp_path):
 def test_the_shipped_studies_are_valid(name, tmp_path):
     jobs = study.load(Path(name), tmp_path, {}, [], [0])
     runs = [job.config for job in jobs if not job.pretrains]
-    assert len(jobs) - len(runs) == {"imagination": 8, "minatar": 2, "unseen": 2}.get(name, 1)
+    assert len(jobs) - len(runs) == {
+        "imagination": 8,
+        "minatar": 2,
+        "unseen": 2,
+        "paper_small": len(runs),
+        "ladder": 7,
+    }.get(name, 1)
     assert len(set(runs)) == len(runs) == len(STUDIES[name]()["arms"])
-    assert len(runs) == 3 if name == "unseen" else len(runs) > 8
+    assert len(runs) >= {"unseen": 3, "paper_small": 3, "ladder": 8}.get(name, 9)
     if name in ("probe", "atari", "paper"):
         assert study.load(ROOT / "experiments" / f"{name}.py", tmp_path, {}, [], [0]) == jobs
 
@@ -154,11 +215,11 @@ def test_a_sweep_stops_resumes_outlives_a_failure_and_skips_what_is_finished(tmp
 
     assert states(command, capsys) == {f"{ODD}/seed0": "not started", "bad/seed0": "not started"}
     for number, status in (signal.SIGTERM, 128 + signal.SIGTERM), (signal.SIGKILL, -signal.SIGKILL):
-        sweep = subprocess.Popen([sys.executable, "-m", "tokwm_jax", *command, "--arms", ODD], cwd=ROOT)
-        while sweep.poll() is None and not (running() and (folder / "checkpoints").exists()):
+        process = subprocess.Popen([sys.executable, "-m", "tokwm_jax", *command, "--arms", ODD], cwd=ROOT)
+        while process.poll() is None and not (running() and (folder / "checkpoints").exists()):
             time.sleep(0.02)
-        sweep.send_signal(number)
-        assert sweep.wait() == status
+        process.send_signal(number)
+        assert process.wait() == status
         while number == signal.SIGKILL and running():
             time.sleep(0.05)
         assert states(command, capsys)[f"{ODD}/seed0"].startswith("stopped")
@@ -189,7 +250,11 @@ def calls(tmp_path, monkeypatch):
 
 
 def test_the_runs_array_waits_for_the_pretrainings(tmp_path, calls):
-    command = [*write_study(tmp_path, {"a": {}, "b": {"agent": "random"}}), "--slurm", "--sbatch=-t 60"]
+    command = [
+        *write_study(tmp_path, {"a": {}, "b": {"agent": "random"}}, pretraining_seed=0),
+        "--slurm",
+        "--sbatch=-t 60",
+    ]
     assert main([*command, "--dry-run"]) == 0 and not calls.exists()
     last = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])[-1]
     workdir.claim(last.folder, dataclasses.asdict(last.config))

@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokwm_jax.core import devices, streams
+from tokwm_jax.core import devices, limits, streams
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import Step, Task
+from tokwm_jax.core.types import Game, Step, Task
 from tokwm_jax.envs.real_env import RealEnv
 from tokwm_jax.method.dream_env import DreamEnv
 from tokwm_jax.method.simulator import Simulator
@@ -41,7 +41,10 @@ def _frames(frames: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _indices(values: ArrayLike, count: int, what: str) -> np.ndarray:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{what} must be an array of whole numbers: {error}") from error
     if array.size and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= count):
         raise InputError(f"{what} must be whole numbers from 0 to {count - 1}")
     return array.astype(np.int32)
@@ -50,7 +53,8 @@ def _indices(values: ArrayLike, count: int, what: str) -> np.ndarray:
 class Player:
     """The trained policy in one episode at a time. Get one from `Run.player`."""
 
-    def __init__(self, loaded: saved.Saved, task: Task, seed: int) -> None:
+    def __init__(self, loaded: saved.Saved, game: Game, task: Task, seed: int) -> None:
+        self._game = game
         self._loaded, self._task, self._rng = loaded, task, np.random.default_rng(seed)
         self.reset()
 
@@ -69,7 +73,7 @@ class Player:
                 self._loaded.params, self._carry, step, self._task, streams.draw_key(self._rng)
             )
         self._first = False
-        return np.flatnonzero(self._task.legal).tolist().index(int(action[0]))
+        return int(self._game.own(action[0]))
 
 
 class Run:
@@ -99,7 +103,8 @@ class Run:
 
     def player(self, game: str, *, task_id: bool = True, seed: int = 0) -> Player:
         """Without `task_id`, `game` gives only the legal actions, and need not be one of the run's."""
-        return Player(self._loaded, self._loaded.task(game, task_id), seed)
+        task = self._loaded.task(game, task_id)
+        return Player(self._loaded, self._loaded.any_game(game), task, seed)
 
     def imagine(
         self, game: str, frames: ArrayLike, actions: Sequence[int] = (), *, horizon: int = 15, seed: int = 0
@@ -109,10 +114,16 @@ class Run:
         `actions` start with those taken between the frames. Any more steer the dream; then the policy does.
         """
         simulator, task, rng = self._simulator, self._loaded.task(game), np.random.default_rng(seed)
-        seen, ids = _frames(frames, self._frame).reshape(-1, *self._frame), np.flatnonzero(task.legal)
-        given = ids[_indices(actions, len(ids), f"the actions of {game}")].ravel().tolist()
-        if horizon < 1:
-            raise InputError(f"horizon must be at least 1, got {horizon}")
+        played, pictures = self._loaded.game(game), _frames(frames, self._frame)
+        plan = _indices(actions, len(played.ids), f"the actions of {game}")
+        if pictures.ndim > 4 or plan.ndim > 1:
+            raise InputError(
+                f"imagine takes one episode's frames and one list of actions, got {list(pictures.shape)} and "
+                f"{list(plan.shape)}; call it once for each"
+            )
+        seen, given = pictures.reshape(-1, *self._frame), played.ids[plan].ravel().tolist()
+        if not 1 <= horizon <= limits.FRAMES:
+            raise InputError(f"horizon must be at least 1 and at most {limits.FRAMES:,}, got {horizon}")
         if not len(seen) - 1 <= len(given) < len(seen) + horizon:
             raise InputError(
                 f"{len(seen)} frames and a horizon of {horizon} take {len(seen) - 1} to "
@@ -125,7 +136,7 @@ class Run:
             moment, forecast = simulator.step(moment, given.pop(0) if given else None, rng)
             rows.append((moment.tokens, *forecast))
         tokens, taken, *figures = map(np.array, zip(*rows, strict=True))
-        return Imagined(np.searchsorted(ids, taken), simulator.decode(tokens), tokens, *figures)
+        return Imagined(played.own(taken), simulator.decode(tokens), tokens, *figures)
 
     def env(self, game: str, *, max_steps: int | None = None) -> gymnasium.Env:
         """The real game, as the agent sees it when it is scored: by default, with that time limit too."""
@@ -144,7 +155,10 @@ class Run:
         return DreamEnv(self._simulator, self._loaded.game(game), task, options, warm_up, max_steps)
 
 
-def load_run(folder: str | os.PathLike[str], checkpoint: str = "latest") -> Run:
-    """`checkpoint` is `latest`, `best` or `after_game_N`. It only reads, so the run may still be training."""
+def load_run(folder: str | os.PathLike[str], checkpoint: str = "latest", *, trust_code: bool = False) -> Run:
+    """`checkpoint` is `latest`, `best` or `after_game_N`. It only reads, so the run may still be training.
+
+    With `trust_code`, it imports any module that the run's settings name.
+    """
     devices.share()
-    return Run(saved.load(shipped.folder(Path(folder).expanduser()), checkpoint))
+    return Run(saved.load(shipped.folder(Path(folder).expanduser()), checkpoint, trust_code))

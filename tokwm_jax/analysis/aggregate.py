@@ -2,12 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-RESAMPLES = 2000
+from tokwm_jax.core.statistics import critical
+
+FEWEST_FOR_IQM = 5  # seeds; with fewer, leaving one out says little about a trimmed mean
 HEADROOM = 2.0**32  # sums are taken this much smaller; a power of two changes no digit
 
 
@@ -31,22 +35,47 @@ def difference(first: float, second: float, unit: float) -> float:
     return (first / 2 - second / 2) / unit * 2
 
 
-def over_seeds(values: Iterable[float | None]) -> dict[str, Any]:
-    defined = [value for value in values if value is not None]
-    return {"mean": mean(defined), "standard_error": standard_error(defined), "seeds": len(defined)}
+def _interval(centre: float, error: float, seeds: int) -> list[float]:
+    half, most = critical(seeds - 1) * error, sys.float_info.max
+    return [max(centre - half, -most), min(centre + half, most)]
 
 
-def interquartile(scores: np.ndarray) -> dict[str, Any]:
-    """The interquartile mean of scores [seeds, games], with a 95% interval from a bootstrap that redraws
-    the seeds within each game (Agarwal et al., 2021)."""
+def half_width(figure: Mapping[str, Any]) -> float | None:
+    """What follows the sign ±."""
+    return figure["interval"] and figure["interval"][1] / 2 - figure["interval"][0] / 2
+
+
+def over_seeds(values: Iterable[float | None], lineages: Sequence[str] | None = None) -> dict[str, Any]:
+    """With Student's 95% interval. Runs of one lineage are averaged first, and count as one seed."""
+    families = defaultdict(list)
+    for index, value in enumerate(values):
+        if value is not None:
+            families[lineages[index] if lineages else index].append(value)
+    samples = [average(family) for family in families.values()]
+    centre, error = mean(samples), standard_error(samples)
+    interval = None if centre is None or error is None else _interval(centre, error, len(samples))
+    return {"mean": centre, "standard_error": error, "seeds": len(samples), "interval": interval}
+
+
+def interquartile(scores: np.ndarray, lineages: Sequence[str] | None = None) -> dict[str, Any]:
+    """The interquartile mean of scores [runs, games] (Agarwal et al., 2021), with Student's 95% interval.
+
+    Its error is the jackknife's over whole seeds, since the games of one run are not independent.
+    """
     from scipy.stats import trim_mean  # slow to import, and reading a run does not need it
 
     if not scores.size:
         return {"mean": None, "interval": None}
-    (seeds, games), small = scores.shape, scores / HEADROOM
-    drawn = small[np.random.default_rng(0).integers(seeds, size=(RESAMPLES, seeds, games)), np.arange(games)]
-    interval = np.percentile(trim_mean(drawn.reshape(RESAMPLES, -1), 0.25, axis=1), [2.5, 97.5])
-    return {
-        "mean": float(trim_mean(small.ravel(), 0.25)) * HEADROOM,
-        "interval": (interval * HEADROOM).tolist() if seeds > 1 else None,
-    }
+
+    def middle(rows: np.ndarray) -> float:
+        return float(trim_mean(rows.ravel() / HEADROOM, 0.25)) * HEADROOM
+
+    family = np.array(lineages or range(len(scores)))
+    without = (
+        [middle(scores[family != one]) for one in np.unique(family)]
+        if len(set(family)) >= FEWEST_FOR_IQM
+        else []
+    )
+    spread, centre = standard_error(without), middle(scores)
+    interval = None if spread is None else _interval(centre, spread * (len(without) - 1), len(without))
+    return {"mean": centre, "interval": interval}

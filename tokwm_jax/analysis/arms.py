@@ -1,7 +1,9 @@
 """Many runs as the arms of a study, and what a fair comparison of them must be warned of."""
 
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,6 @@ Arms = dict[str, list[RunLogs]]
 # What must agree for scores to be comparable, and what may differ between the seeds of one arm.
 PROTOCOL = (
     "games",
-    "steps_per_game",
     "cycles",
     "env.sticky",
     "env.life_loss_ends_episode",
@@ -90,16 +91,32 @@ def warnings(arms: Arms) -> Iterator[str]:
         if missing := [seed for seed in everyone if seed not in seeds[name]]:
             yield f"{name} lacks seed{'s' * (len(missing) > 1)} {_listed(missing)}"
         if twice := [seed for seed in everyone if seeds[name].count(seed) > 1]:
-            yield f"{name} has seed {_listed(twice)} more than once, so its errors are too small"
+            yield f"{name} has seed {_listed(twice)} more than once, and such runs count as one"
+        if (kin := Counter(run.lineage for run in runs if run.grown)) and max(kin.values()) > 1:
+            yield f"{max(kin.values())} runs of {name} grew from one run, so they count as one seed"
         different = {key for run in runs for key in settings.differences(_settings(runs[0]), _settings(run))}
         if different:
             yield f"the runs of {name} differ in {_listed(sorted(different)[:5])}"
+    yield from _disagreement(arms, "budgets differ: the real steps in all are", _real_steps)
     for key in PROTOCOL:
-        users: dict[str, dict[str, None]] = {}
-        for name, runs in arms.items():
-            for flat in (flat for flat in map(_settings, runs) if key in flat):
-                users.setdefault(str(flat[key]), {})[name] = None
-        if len(users) > 1:
-            kind = "budgets" if key in ("steps_per_game", "cycles") else "protocols"
-            parts = "; ".join(f"{value} for {_listed(list(names))}" for value, names in users.items())
-            yield f"{kind} differ: {key} is {parts}"
+        yield from _disagreement(arms, f"protocols differ: {key} is", functools.partial(_setting, key))
+
+
+def _real_steps(run: RunLogs) -> str:
+    return f"{run.boundaries[-1] + (run.offline_steps or 0):,}"
+
+
+def _setting(key: str, run: RunLogs) -> str | None:
+    flat = _settings(run)
+    return str(flat[key]) if key in flat else None
+
+
+def _disagreement(arms: Arms, opening: str, value_of: Callable[[RunLogs], str | None]) -> Iterator[str]:
+    users: dict[str, dict[str, None]] = {}
+    for name, runs in arms.items():
+        for value in filter(None, map(value_of, runs)):
+            users.setdefault(value, {})[name] = None
+    if len(users) > 1:
+        yield f"{opening} " + "; ".join(
+            f"{value} for {_listed(list(names))}" for value, names in users.items()
+        )

@@ -37,18 +37,38 @@ def quoted(name: str, run: RunLogs, mode: str) -> tuple[str, str] | None:
     return QUOTED.get((name, mode)) if run.config.get("agent") == name.replace("no_lora", "tokwm") else None
 
 
+def _cut_games(arms: Arms) -> list[str]:
+    """Those whose just-trained or final score, in any run, is mostly of episodes that a time limit cut."""
+    found = {}
+    for run in (run for runs in arms.values() for run in runs):
+        for row in run.evaluations:
+            if row.boundary and row.tasks_done and row.mode in run.modes and row.game in run.games:
+                just_trained = run.games[(row.tasks_done - 1) % len(run.games)] == row.game
+                if (just_trained or not row.tasks_done % len(run.games)) and scores.cut_short(
+                    row.game, row.cut
+                ):
+                    found[row.game] = None
+    return list(found)
+
+
 def _ranges(arms: Arms) -> Ranges:
+    """Of the games that have a place in a mean over games."""
     seen: dict[str, list[float]] = {game: [] for runs in arms.values() for run in runs for game in run.games}
+    cut = _cut_games(arms)
     for row in (row for runs in arms.values() for run in runs for row in run.evaluations):
         seen.get(row.game, []).append(row.mean)
-    return {game: (min(means, default=0), max(means, default=0)) for game, means in seen.items()}
+    return {
+        game: (min(means, default=0), max(means, default=0))
+        for game, means in seen.items()
+        if game not in cut
+    }
 
 
 def _normalised(returns: Mapping[str, float | None], scale: Ranges) -> list[float]:
     """Of the games that have a return and a scale. `scale` is for those without reference scores."""
     found = []
     for game, score in returns.items():
-        if score is None:
+        if score is None or game not in scale:
             continue
         known, (worst, best) = scores.normalised(game, score), scale[game]
         if known is not None:
@@ -69,17 +89,20 @@ def _returns(run: RunLogs, found: Mapping[str, Any], cycles: range) -> dict[str,
     }
 
 
-def _scores(returns: Sequence[Mapping[str, Any]], scale: Ranges) -> dict[str, Any]:
-    return {when: over_seeds(mean(_normalised(seed[when], scale)) for seed in returns) for when in returns[0]}
+def _scores(returns: Sequence[Mapping[str, Any]], scale: Ranges, lineages: Sequence[str]) -> dict[str, Any]:
+    return {
+        when: over_seeds((mean(_normalised(seed[when], scale)) for seed in returns), lineages)
+        for when in returns[0]
+    }
 
 
-def _changes(seeds: Sequence[Mapping[str, Any]], name: str) -> dict[str, Any]:
+def _changes(seeds: Sequence[Mapping[str, Any]], name: str, lineages: Sequence[str]) -> dict[str, Any]:
     """F or Z and its matrix, from the cells that every seed has."""
     matrices = np.array([seed[f"{name}_matrix"]["cells"] for seed in seeds], float)
     shared = ~np.isnan(matrices).any(0)
     cells: metrics.Matrix = np.where(shared, matrices.mean(0), np.array(None)).tolist()
     return {
-        name: over_seeds(mean(matrix[shared].tolist()) for matrix in matrices),
+        name: over_seeds((mean(matrix[shared].tolist()) for matrix in matrices), lineages),
         f"{name}_matrix": metrics.margins(cells),
     }
 
@@ -87,24 +110,27 @@ def _changes(seeds: Sequence[Mapping[str, Any]], name: str) -> dict[str, Any]:
 def _mode(runs: Sequence[RunLogs], mode: str, scale: Ranges, pooled: bool) -> dict[str, Any]:
     """`runs` are alike, as `completeness.counted` gives them."""
     seeds = [metrics.summarise_mode(run, mode, runs if pooled else [run]) for run in runs]
+    lineages = [run.lineage for run in runs]
     cycles = range(runs[0].config["cycles"])
     returns = [_returns(runs[0], seed, cycles) for seed in seeds]
     by_cycle = []
     for cycle in cycles:
         own = [seed["by_cycle"][cycle] for seed in seeds]
         by_cycle.append(
-            _scores([_returns(runs[0], seed, cycles[cycle : cycle + 1]) for seed in seeds], scale)
-            | {"worst_drop": over_seeds(seed["worst_drop"] for seed in own)}
-            | _changes(own, "forgetting")
+            _scores([_returns(runs[0], seed, cycles[cycle : cycle + 1]) for seed in seeds], scale, lineages)
+            | {"worst_drop": over_seeds((seed["worst_drop"] for seed in own), lineages)}
+            | _changes(own, "forgetting", lineages)
         )
     return {
-        **_scores(returns, scale),
-        "worst_drop": over_seeds(seed["worst_drop"] for seed in seeds),
-        **_changes(seeds, "forgetting"),
-        **_changes(seeds, "transfer"),
-        "final_iqm": interquartile(np.array([_normalised(seed["final"], scale) for seed in returns])),
+        **_scores(returns, scale, lineages),
+        "worst_drop": over_seeds((seed["worst_drop"] for seed in seeds), lineages),
+        **_changes(seeds, "forgetting", lineages),
+        **_changes(seeds, "transfer", lineages),
+        "final_iqm": interquartile(
+            np.array([_normalised(seed["final"], scale) for seed in returns]), lineages
+        ),
         "scores": {
-            game: {when: over_seeds(seed[when][game] for seed in returns) for when in returns[0]}
+            game: {when: over_seeds((seed[when][game] for seed in returns), lineages) for when in returns[0]}
             for game in returns[0]["final"]
         },
         "by_cycle": by_cycle,
@@ -114,25 +140,29 @@ def _mode(runs: Sequence[RunLogs], mode: str, scale: Ranges, pooled: bool) -> di
 def _arm(name: str, first: RunLogs, runs: Sequence[RunLogs], scale: Ranges, cora: bool) -> dict[str, Any]:
     results = [metrics.summarise(run)["scores"] for run in runs]
     untrained = {game: [metrics.untrained_scores(run, game) for run in runs] for game in first.untrained}
-    unstated = None if first.config.get("agent") == "tokwm" else 0
+    lineages = [run.lineage for run in runs]
     return {
         "agent": first.config.get("agent"),
         "seeds": [run.config.get("seed") for run in runs],
+        "independent_seeds": len(set(lineages)),
         "sequence": first.games,
         "online_steps": first.boundaries[-1],
-        "pretraining_steps": first.pretrained["steps"] if first.pretrained else unstated,
+        "pretraining_steps": first.offline_steps,
         "pretrained_on_its_games": bool(
             first.pretrained and set(first.pretrained["games"]) & set(first.games)
         ),
         "controls": {
             game: {
-                control: over_seeds((seed[game][control] or {}).get("mean") for seed in results)
+                control: over_seeds(((seed[game][control] or {}).get("mean") for seed in results), lineages)
                 for control in CONTROLS
             }
             for game in first.games
         },
         "untrained": {
-            game: {when: over_seeds((seed[when] or {}).get("mean") for seed in seeds) for when in UNTRAINED}
+            game: {
+                when: over_seeds(((seed[when] or {}).get("mean") for seed in seeds), lineages)
+                for when in UNTRAINED
+            }
             for game, seeds in untrained.items()
         },
         "modes": {
@@ -144,9 +174,10 @@ def _arm(name: str, first: RunLogs, runs: Sequence[RunLogs], scale: Ranges, cora
 
 def _omissions(arms: Arms, scale: Ranges, pooled: bool, labels: Mapping[str, str]) -> Iterator[str]:
     """The games that a mean over games leaves out, for want of anything to divide by."""
-    for game, (worst, best) in scale.items():
+    for game in dict.fromkeys(game for runs in arms.values() for run in runs for game in run.games):
         players = {name: runs for name, runs in arms.items() if runs and game in runs[0].games}
-        if players and worst == best and scores.normalised(game, 0) is None:
+        worst, best = scale.get(game, (0, 0))
+        if worst == best and scores.normalised(game, 0) is None:
             yield (
                 f"every evaluation of {game} ties at {best:g}, so it has no scale, and the scores averaged "
                 "over games leave it out"
@@ -173,7 +204,12 @@ def compare(arms: Arms, cora: bool = False, labels: Mapping[str, str] | None = N
         | {"label": labels.get(name, name), "smoke": any(map(smoke.is_smoke, runs))}
         for name, runs in arms.items()
     }
-    omissions = list(_omissions(counted, scale, cora, labels))
+    omissions = [
+        f"a time limit cut most episodes of {game}, so it has no human-normalised score, and the scores "
+        "averaged over games leave it out"
+        for game in _cut_games(arms)
+    ]
+    omissions += _omissions(counted, scale, cora, labels)
     notes = [*warnings(arms), *left_out, *omissions, *(cora_warnings(arms) if cora else ())]
     if tests := [name for name, arm in results.items() if arm["smoke"]]:
         notes.insert(0, f"the settings of {', '.join(tests)} are a smoke test's. {smoke.NOTICE}")

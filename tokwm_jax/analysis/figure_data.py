@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tokwm_jax.analysis import completeness, study_tables
-from tokwm_jax.analysis.aggregate import average, standard_error
+from tokwm_jax.analysis.aggregate import half_width, over_seeds
 from tokwm_jax.analysis.arms import Arms, precedence
 from tokwm_jax.analysis.runs import MODES, RunLogs
 
@@ -15,6 +15,7 @@ class Point(NamedTuple):
     mean: float
     standard_error: float | None
     seeds: int
+    half_width: float | None  # of the 95% interval
 
 
 def drawn(arms: Arms) -> Arms:
@@ -36,7 +37,9 @@ def curve(runs: Sequence[RunLogs], game: str) -> list[Point]:
     points = []
     for time, row in seeds[0].items():
         if len(means := [seed[time].mean for seed in seeds if time in seed]) == len(seeds):
-            points.append(Point(row.step, time, average(means), standard_error(means), len(means)))
+            found = over_seeds(means, [run.lineage for run in runs])
+            figures = found["mean"], found["standard_error"], found["seeds"], half_width(found)
+            points.append(Point(row.step, time, *figures))
     return points
 
 

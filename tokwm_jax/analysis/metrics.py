@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from tokwm_jax.analysis.aggregate import difference, mean
 from tokwm_jax.analysis.runs import MODES, Evaluation, RunLogs
 from tokwm_jax.analysis.smoke import is_smoke
-from tokwm_jax.core import scores
 from tokwm_jax.core.errors import InputError
 
 Matrix = list[list[float | None]]
@@ -140,8 +139,7 @@ def summarise_mode(run: RunLogs, mode: str, peers: Sequence[RunLogs]) -> dict[st
         "worst_drop": max(_drops(run, returns, peaks), default=None),
         "returns": returns,
         "normalised": [
-            [None if score is None else scores.normalised(game, score) for score in row]
-            for game, row in zip(games, returns, strict=True)
+            [row.normalised if row else None for row in _at_boundaries(run, game, mode)] for game in games
         ],
         "forgetting_matrix": forgetting,
         "transfer_matrix": transfer,
@@ -192,6 +190,7 @@ def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
         "holes": [hole._asdict() for hole in run.holes],
         "smoke": is_smoke(run),
         "pretrained": run.pretrained,
+        "pretraining_steps": run.offline_steps,
         "scores_mode": main,
         "scores": results,
         "untrained": {game: untrained_scores(run, game) for game in run.untrained},

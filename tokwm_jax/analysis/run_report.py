@@ -40,6 +40,11 @@ def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
     ]
     if normalised:
         scales = set(filter(None, map(scores.scale, games)))
+        scales |= (
+            {"n/a where a time limit cut most episodes"}
+            if set(games) & set(scores.RANDOM_AND_HUMAN)
+            else set()
+        )
         parts.append(table(f"Normalised score, {name} ({'; '.join(sorted(scales))})", header, normalised))
     if len(games) > 1:
         for cycle, own in enumerate(figures["by_cycle"]):
@@ -81,6 +86,8 @@ def as_text(summary: Mapping[str, Any], cora: bool = False) -> str:
         head.append("INCOMPLETE: the log lacks a boundary evaluation. Means cover the cells that exist.")
     if pretrained := summary["pretrained"]:
         head.append(f"Pretrained on {pretrained['steps']:,} steps of {', '.join(pretrained['games'])}.")
+        if later := summary["pretraining_steps"] - pretrained["steps"]:
+            head.append(f"Games added later took {later:,} more steps of random play.")
         if set(pretrained["games"]) & set(summary["games"]):
             head.append("Transfer to a game seen in pretraining is not strictly zero-shot.")
     parts = ["\n".join(map(printable, head)) + "\n"]
@@ -96,7 +103,7 @@ def as_text(summary: Mapping[str, Any], cora: bool = False) -> str:
     controls = [name for name in CONTROLS if any(game[name] for game in results.values())]
     columns = [*controls, "just_trained", "final"]
     rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
-    meaning = "CORA's smoothing, but for the controls" if cora else "mean +/- standard error over episodes"
+    meaning = "CORA's smoothing, but for the controls" if cora else "mean, and standard error over episodes"
     title = f"Scores, {MODE_TITLES[summary['scores_mode']]} ({meaning})"
     parts.append(table(title, ["Game", *(column.replace("_", " ") for column in columns)], rows))
     return "\n".join([*parts, _means(summary, cora)])

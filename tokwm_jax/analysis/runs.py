@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokwm_jax.analysis.aggregate import average, standard_error
+from tokwm_jax.core import limits, scores
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runtime import files
 
@@ -26,6 +27,14 @@ class Evaluation(NamedTuple):
     game: str
     mode: str
     returns: list[float]
+    cut: list[bool] | None = None  # for each episode, whether a time limit ended it, if the log says
+
+    def as_logged(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @property
+    def normalised(self) -> float | None:
+        return scores.normalised(self.game, self.mean, self.cut)
 
     @property
     def mean(self) -> float:
@@ -50,6 +59,22 @@ class RunLogs(NamedTuple):
     config: dict[str, Any]
     evaluations: list[Evaluation]  # by step
     pretrained: dict[str, Any] | None
+    grown: dict[str, Any] | None = None  # what it says of the checkpoint that it has grown from
+
+    @property
+    def offline_steps(self) -> int | None:
+        """Of pretraining, and of the random play that fitted its tokenizer to games added later."""
+        if not self.pretrained:
+            return None if self.config.get("agent") == "tokwm" else 0
+        later = (self.grown or {}).get("random_steps", 0)
+        return self.pretrained["steps"] + (later if _is_count(later) else 0)
+
+    @property
+    def lineage(self) -> str:
+        """Runs that agree in this are no independent samples: they grew from one run, or have one seed."""
+        if self.grown:
+            return f"from {self.grown.get('ancestor') or self.grown.get('weights_sha256')}"
+        return f"seed {self.config['seed']}" if "seed" in self.config else str(self.folder)
 
     @property
     def games(self) -> list[str]:
@@ -138,24 +163,30 @@ def read(folder: Path) -> RunLogs:
         if not _is_count(value) or value == 0:
             raise InputError(f"{folder / 'config.json'}: {key} must be a whole number above 0")
         config[key] = int(value)
+    if config["cycles"] > limits.CYCLES:
+        raise InputError(f"{folder / 'config.json'}: cycles must be at most {limits.CYCLES:,}")
     if earlier := _earlier(config):  # its whole history is one sequence
         config |= {"games": earlier + games * config["cycles"], "cycles": 1}
+    evaluations, provenance = (
+        _read_evaluations(folder / "evaluations.jsonl", _scored(config)),
+        _provenance(folder),
+    )
+    found, grown = provenance.get("pretrained"), provenance.get("from")
+    known = isinstance(found, dict) and _is_count(found.get("steps")) and _is_names(found.get("games"))
     return RunLogs(
-        folder, config, _read_evaluations(folder / "evaluations.jsonl", _scored(config)), _pretrained(folder)
+        folder, config, evaluations, found if known else None, grown if isinstance(grown, dict) else None
     )
 
 
-def _pretrained(folder: Path) -> dict[str, Any] | None:
-    """What the run says of its pretraining. A report can do without."""
-    for path in filter(Path.is_file, (folder / "run.json", folder / "provenance.json")):
+def _provenance(folder: Path) -> dict[str, Any]:
+    """What the run says of its pretraining and its source. A report can do without."""
+    found: dict[str, Any] = {}
+    for path in filter(Path.is_file, (folder / "provenance.json", folder / "run.json")):
         try:
-            found = files.read_json(path).get("pretrained")
+            found |= files.read_json(path)
         except InputError as error:
             log.warning("%s; left out", error)
-            continue
-        if isinstance(found, dict) and _is_count(found.get("steps")) and _is_names(found.get("games")):
-            return found
-    return None
+    return found
 
 
 def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
@@ -197,9 +228,9 @@ def _is_count(value: Any) -> bool:
 def _parse(content: Any, games: list[str]) -> Evaluation:
     if not isinstance(content, dict):
         raise ValueError("expected a JSON object")
-    if missing := [name for name in Evaluation._fields if name not in content]:
+    if missing := [name for name in Evaluation._fields[:-1] if name not in content]:
         raise ValueError(f"{missing[0]} is missing")
-    row = Evaluation(*(content[name] for name in Evaluation._fields))
+    row = Evaluation(*(content.get(name) for name in Evaluation._fields))
     for name, holds, wanted in [
         ("step", _is_count(row.step), "a whole number"),
         ("tasks_done", _is_count(row.tasks_done), "a whole number"),
@@ -210,6 +241,11 @@ def _parse(content: Any, games: list[str]) -> Evaluation:
             "returns",
             isinstance(row.returns, list) and row.returns and all(map(_is_number, row.returns)),
             "a list of finite numbers",
+        ),
+        (
+            "cut",
+            row.cut is None or (isinstance(row.cut, list) and all(isinstance(x, bool) for x in row.cut)),
+            "a list of true or false",
         ),
     ]:
         if not holds:

@@ -39,13 +39,13 @@ def curves(
         plots.shade_training(axes, player, game, range(player.tasks + 1))
         unit = plots.unit_for(axes, everyone, game)
         for runs, look in zip(shown.values(), looks, strict=True):
-            points = [(at.games_trained, at.mean, at.standard_error) for at in figure_data.curve(runs, game)]
+            points = [(at.games_trained, at.mean, at.half_width) for at in figure_data.curve(runs, game)]
             plots.draw_curve(axes, points, unit, **look)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.margins(x=0)
     names = [(labels or {}).get(name, name) for name in shown]
     style.add_legend(figure, [Line2D([], [], **look) for look in looks], names)
-    style.add_footer(figure, "games trained (grey: this one; band: error over seeds)", stamp)
+    style.add_footer(figure, "games trained (grey: this one; band: 95% interval)", stamp)
     return figure
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tokwm_jax.analysis import conventions, smoke
+from tokwm_jax.analysis.aggregate import FEWEST_FOR_IQM, half_width
 from tokwm_jax.analysis.arms import precedence
 from tokwm_jax.analysis.tables import MODE_TITLES, UNDEFINED, digits_for, number
 from tokwm_jax.core import scores
@@ -16,7 +17,7 @@ FIGURES = {
     "transfer": "Z",
 }
 BY_CYCLE = ("just_trained", "final", "worst_drop", "forgetting")
-ERRORS = "Mean ± standard error over seeds, where there are several."
+ERRORS = "Mean ± Student's 95% interval over seeds, where there are several."
 QUOTED = ["Paper's F (quoted)", "Paper's Z (quoted)"]
 
 
@@ -29,11 +30,11 @@ class Table(NamedTuple):
 
 
 def estimate(figure: Mapping[str, Any], digits: int | None = 2) -> str:
-    """Mean ± standard error over seeds. With no `digits`, as many as a raw score needs."""
+    """Mean ± its interval over seeds. With no `digits`, as many as a raw score needs."""
     if figure["mean"] is None:
         return UNDEFINED
     digits = digits_for(figure["mean"]) if digits is None else digits
-    error = figure["standard_error"]
+    error = half_width(figure)
     return number(figure["mean"], digits) + ("" if error is None else f" ± {number(error, digits)}")
 
 
@@ -66,7 +67,7 @@ def headline(comparison: Mapping[str, Any]) -> Table:
     rows = [
         [
             label,
-            str(len(arm["seeds"])),
+            str(arm["independent_seeds"]),
             *(estimate(figures[name]) for name in FIGURES),
             *(figures["quoted"] or "--"),
         ]
@@ -110,7 +111,9 @@ def cost(comparison: Mapping[str, Any]) -> Table:
         counts = (number(count, 0) for count in (*steps, None if None in steps else sum(steps)))
         rows.append([label, *counts, number(iqm["mean"]), interval])
     header = ["Arm", "Pretraining steps", "Online steps", "All steps", "Final IQM", "95% interval"]
-    note = "The interquartile mean is over seeds and games; its interval is a bootstrap stratified by game."
+    note = (
+        f"The interquartile mean is over seeds and games, and has an interval from {FEWEST_FOR_IQM} seeds on."
+    )
     note += _omissions(comparison)
     return Table("Cost, and the final score's interquartile mean", header, rows, note, "cost")
 
@@ -184,31 +187,39 @@ def everything(comparison: Mapping[str, Any]) -> list[Table]:
     ]
 
 
+def _fields(figure: Mapping[str, Any]) -> list[Any]:
+    return [figure["mean"], figure["standard_error"], figure["seeds"], *(figure["interval"] or (None, None))]
+
+
 def records(comparison: Mapping[str, Any]) -> list[list[Any]]:
     """One figure a row, unrounded, under a header."""
-    rows: list[list[Any]] = [["arm", "mode", "figure", "game", "mean", "standard_error", "seeds"]]
+    rows: list[list[Any]] = [
+        ["arm", "mode", "figure", "game", "mean", "standard_error", "seeds", "low", "high"]
+    ]
     for name, arm in arms_of(comparison):
         for game, controls in arm["controls"].items():
             rows += [
-                [name, mode, "return", game, *found.values()]
+                [name, mode, "return", game, *_fields(found)]
                 for mode, found in controls.items()
                 if found["seeds"]
             ]
         for game, found in arm["untrained"].items():
-            rows += [[name, "untrained", f"{when}_return", game, *x.values()] for when, x in found.items()]
+            rows += [[name, "untrained", f"{when}_return", game, *_fields(x)] for when, x in found.items()]
         for mode, figures in arm["modes"].items():
-            rows += [[name, mode, figure, "", *figures[figure].values()] for figure in FIGURES]
+            rows += [[name, mode, figure, "", *_fields(figures[figure])] for figure in FIGURES]
             for cycle, own in enumerate(figures["by_cycle"] if cycles_in(comparison) > 1 else (), 1):
                 rows += [
-                    [name, mode, f"{figure}_cycle{cycle}", "", *own[figure].values()] for figure in BY_CYCLE
+                    [name, mode, f"{figure}_cycle{cycle}", "", *_fields(own[figure])] for figure in BY_CYCLE
                 ]
             iqm = figures["final_iqm"]
             for suffix, value in zip(
                 ("", "_low", "_high"), (iqm["mean"], *(iqm["interval"] or ())), strict=False
             ):
-                rows.append([name, mode, f"final_iqm{suffix}", "", value, None, len(arm["seeds"])])
+                rows.append(
+                    [name, mode, f"final_iqm{suffix}", "", value, None, len(arm["seeds"]), None, None]
+                )
             for game, own in figures["scores"].items():
-                rows += [[name, mode, f"{when}_return", game, *score.values()] for when, score in own.items()]
+                rows += [[name, mode, f"{when}_return", game, *_fields(score)] for when, score in own.items()]
             for figure in ("pretraining_steps", "online_steps"):
-                rows.append([name, mode, figure, "", arm[figure], None, len(arm["seeds"])])
+                rows.append([name, mode, figure, "", arm[figure], None, len(arm["seeds"]), None, None])
     return rows

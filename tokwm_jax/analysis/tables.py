@@ -39,11 +39,12 @@ def points(value: float | None) -> str:
 
 
 def score(found: Mapping[str, Any] | None) -> str:
+    """One run's, over episodes. The sign ± is kept for intervals over seeds."""
     if found is None:
         return UNDEFINED
     error = found["standard_error"]
     digits = digits_for(found["mean"])
-    return points(found["mean"]) + ("" if error is None else f" +/- {number(error, digits)}")
+    return points(found["mean"]) + ("" if error is None else f" (s.e. {number(error, digits)})")
 
 
 def figures_table(title: str, games: Mapping[str, Mapping[str, Any]]) -> str:

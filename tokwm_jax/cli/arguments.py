@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tokwm_jax import __version__
+from tokwm_jax.core import limits
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runtime import shipped
@@ -48,10 +49,12 @@ def _run(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def _at_least(least: int, most: int | None = None) -> Callable[[str], int]:
     def whole(text: str) -> int:
         if not text.strip().isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"expected a whole number from {least}, got {text!r}")
+        if most is not None and int(text) > most:
+            raise argparse.ArgumentTypeError(f"expected at most {most:,}, got {text!r}")
         return int(text)
 
     return whole
@@ -121,9 +124,9 @@ def build_parser() -> Parser:
         help="one of ours, such as imagination, or a Python file that defines get_study()",
     )
     flag("--workdir", type=_path, help="the study's folder; by default runs/studies/STUDY")
-    flag("--arms", type=_names, default=[], metavar="A,B", help="only these")
+    flag("--arms", action="append", default=[], metavar="A,B", help="only these")
     flag("--seeds", type=_names, default=[], metavar="0,1", help="these, in the place of the study's")
-    flag("--jobs", type=_at_least(1), default=1, help="runs at once on this machine (default 1)")
+    flag("--jobs", type=_at_least(1, limits.JOBS), default=1, help="runs at once on this machine (default 1)")
     flag("--status", action="store_true", help="only show the state of each run")
     flag("--slurm", action="store_true", help="submit the unfinished runs as SLURM arrays")
     flag(
@@ -138,6 +141,8 @@ def build_parser() -> Parser:
         help="check the study, give its cost and, with --slurm, write its scripts",
     )
 
+    for name in (*TRAINING, "evaluate", "play", "diagnose", "export"):
+        add[name]("--trust-code", action="store_true", help="import the modules that stored settings name")
     for name in TRAINING:
         add[name]("--minutes", type=_minutes, metavar="N", help="save and stop in time for this limit")
 
@@ -168,8 +173,16 @@ def build_parser() -> Parser:
         flag("--games", type=_names, metavar="A,B", help="by default the run's; evaluate takes others too")
         flag("--seed", type=_at_least(0), default=0, help="of the environments and the sampling (default 0)")
     flag = add["evaluate"]
-    flag("--episodes", type=_at_least(1), help="of each game; by default the run's evaluation.episodes")
-    flag("--max-steps", type=_at_least(2), help="of an episode; by default the run's evaluation.max_steps")
+    flag(
+        "--episodes",
+        type=_at_least(1, limits.EPISODES),
+        help="of each game; by default the run's evaluation.episodes",
+    )
+    flag(
+        "--max-steps",
+        type=_at_least(2, limits.STEPS),
+        help="of an episode; by default the run's evaluation.max_steps",
+    )
     flag(
         "--mode",
         choices=("aware", "agnostic"),
@@ -186,7 +199,7 @@ def build_parser() -> Parser:
     flag("--video", type=_path, metavar="FILE", help="write a .gif or .mp4 in the place of opening a window")
     flag(
         "--steps",
-        type=_at_least(1),
+        type=_at_least(1, limits.FRAMES),
         help="frames of each game in a video (default 150), or until the window closes",
     )
     flag(
@@ -194,7 +207,12 @@ def build_parser() -> Parser:
     )
     flag("--fps", type=_at_least(1), default=15, help="frames a second in the window (default 15)")
     flag = add["diagnose"]
-    flag("--steps", type=int, default=8000, help="of each game, by each player (default 8000)")
+    flag(
+        "--steps",
+        type=_at_least(1, limits.FRAMES),
+        default=8000,
+        help="of each game, by each player (default 8000)",
+    )
     flag("--out", type=_path, help="where the files go; by default RUN/diagnostics/CHECKPOINT")
 
     flag = add["export"]

@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
     devices.share()
     devices.select("auto")
     devices.cache_compilations()
-    loaded = saved.load(options.run, options.checkpoint)
+    loaded = saved.load(options.run, options.checkpoint, options.trust_code)
     loaded.world_model_agent()
     least = ENVS * (loaded.config.imagine.horizon + 1)
     if options.steps < least:

@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     devices.share()
     devices.select("auto")
     devices.cache_compilations()
-    loaded = saved.load(options.run, options.checkpoint)
+    loaded = saved.load(options.run, options.checkpoint, options.trust_code, options.games or ())
     config, agent = loaded.config, loaded.agent
     chosen = {game.name: game for game in map(loaded.any_game, options.games or config.scored_games)}
     mode = options.mode or agent.modes[0]
@@ -56,8 +56,9 @@ def run(options: argparse.Namespace) -> None:
             "mode": own,
             "mean": row.mean,
             "standard_error": row.error,
-            "normalised": scores.normalised(name, row.mean),
+            "normalised": scores.normalised(name, row.mean, played.cut(limit)),
             "returns": played.returns,
+            "cut": played.cut(limit),
         }
         if path := options.video:
             if len(chosen) > 1:
@@ -77,11 +78,12 @@ def run(options: argparse.Namespace) -> None:
         [
             name + " (no task id)" * (found["mode"] != mode),
             tables.score(found),
+            str(sum(found["cut"])),
             tables.number(found["normalised"]),
         ]
         for name, found in results.items()
     ]
     title = (
-        f"Step {loaded.step:,}, {tables.MODE_TITLES[mode]} (mean +/- standard error over {episodes} episodes)"
+        f"Step {loaded.step:,}, {tables.MODE_TITLES[mode]} (mean and standard error over {episodes} episodes)"
     )
-    print(tables.table(title, ["Game", "return", "normalised"], rows), end="")
+    print(tables.table(title, ["Game", "return", "episodes cut", "normalised"], rows), end="")

@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import shutil
 from pathlib import Path
 
 import jax
@@ -38,15 +37,23 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"{out} exists; give another --out")
     checkpoint.check_path(out)
     devices.share()
-    loaded, model = saved.load(source, options.checkpoint), None
-    if options.pretrained or pretrained.find(source):
+    loaded, model = saved.load(source, options.checkpoint, options.trust_code), None
+    provenance = files.read_json(source / "provenance.json")
+    if provenance.get("pretrained") or options.pretrained:
+        if not options.pretrained and not pretrained.find(source):
+            raise InputError(f"{source} does not hold its pretrained model; pass that as --pretrained")
         model = pretrained.load(options.pretrained or source, loaded.config)
         workdir.check_pretrained(source, pretrained.origin(model))
     with files.new_folder(out) as folder:
-        for name in "config.json", "provenance.json":
-            shutil.copyfile(source / name, folder / name)
+        files.write_json(
+            folder / "config.json", workdir.without_paths(files.read_json(source / "config.json"))
+        )
+        half = options.half or provenance.get("exported", {}).get("half", False)
+        files.write_json(
+            folder / "provenance.json", provenance | {"exported": {"step": loaded.step, "half": half}}
+        )
         if loaded.step:  # so that a run which grows from it has its history
-            rows = [row._asdict() for row in runs.read(source).evaluations if row.step <= loaded.step]
+            rows = [row.as_logged() for row in runs.read(source).evaluations if row.step <= loaded.step]
             files.write_text(folder / "evaluations.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
         params = rounded(loaded.params) if options.half else loaded.params
         checkpoint.write(folder / saved.EXPORTED, params, {"step": loaded.step})

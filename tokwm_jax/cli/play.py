@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
     devices.share()
     devices.select("auto")
     devices.cache_compilations()
-    loaded = saved.load(options.run, options.checkpoint)
+    loaded = saved.load(options.run, options.checkpoint, options.trust_code, options.games or ())
     config, simulator = loaded.config, Simulator(loaded.world_model_agent(), loaded.params)
     games = [(loaded.game(name), loaded.task(name)) for name in options.games or config.distinct_games]
     env = config.env.whole_games(1, streams.env_seed(options.seed, "play"))

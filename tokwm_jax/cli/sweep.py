@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from typing import Any
 from tokwm_jax.analysis import tables
 from tokwm_jax.cli import report
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.runs import slurm, study, study_cost
+from tokwm_jax.runs import advance, extras, slurm, study, study_cost
 from tokwm_jax.runs.study import Job
 from tokwm_jax.runtime import checkpoint, interrupt
 
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
         raise InputError('--minutes is for this machine; with --slurm, give --sbatch="--time=N"')
     if (folder / "config.json").exists():
         raise InputError(f"{folder} holds a single run; use another --workdir")
-    jobs = study.load(options.study, folder, overrides, options.arms, options.seeds)
+    jobs = study.load(options.study, folder, overrides, options.arms, options.seeds, options.trust_code)
     for job in jobs:
         checkpoint.check_path(job.folder)
     if options.status:
@@ -40,12 +41,15 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     for job in jobs:
         if not job.finished:
             job.check()
+    if not options.arms:  # a setting for every arm may be meant for one that is not chosen
+        _check_extras(jobs)
     if options.slurm:
         slurm.submit([job for job in jobs if not job.finished], folder, options.sbatch, options.dry_run)
     if options.slurm or options.dry_run:
         _show(jobs, folder, options.json, study_cost.count(jobs) if options.dry_run else None)
     else:
-        _run_here(jobs, options.jobs)
+        with advance.required([job.folder for job in jobs]):
+            _run_here(jobs, options.jobs)
         _show(jobs, folder, options.json)
         if left := [job for job in jobs if not job.finished]:
             raise RunError(
@@ -53,6 +57,14 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
             )
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             report.report([folder])
+
+
+def _check_extras(jobs: Sequence[Job]) -> None:
+    """Each must be read in some arm. A study that has begun was checked then."""
+    arms = {job.folder.parent: job.config for job in jobs if not job.pretrains and job.config.extra}
+    if not any((job.folder / "config.json").exists() for job in jobs):
+        asked = set[str]().union(*map(extras.asked_for, arms.values()))
+        extras.require_read([name for config in arms.values() for name in config.extra], asked)
 
 
 def _show(jobs: Sequence[Job], folder: Path, as_json: bool, cost: study_cost.Cost | None = None) -> None:
@@ -66,15 +78,26 @@ def _show(jobs: Sequence[Job], folder: Path, as_json: bool, cost: study_cost.Cos
     print(json.dumps(facts, indent=2) if as_json else "\n".join(lines) + "\n")
 
 
+def _gpus() -> list[str]:
+    """Those that CUDA_VISIBLE_DEVICES lists, or else all. Starting JAX to ask would take their memory."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and shutil.which("nvidia-smi"):
+        found = subprocess.run(
+            ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], capture_output=True, text=True
+        )
+        return [] if found.returncode else found.stdout.split()
+    return listed.split(",") if listed else []
+
+
 def _start(job: Job, slot: int, slots: int) -> subprocess.Popen:
-    """Each slot has its own share of the cores, and of the GPUs that CUDA_VISIBLE_DEVICES lists."""
+    """Each slot has its own share of the cores and of the GPUs."""
 
     def share(items: Sequence) -> Sequence:
         return items[slot::slots] or [items[slot % len(items)]]
 
     environment = os.environ | {interrupt.TIED: "1"}
-    if gpus := environment.get("CUDA_VISIBLE_DEVICES"):
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(share(gpus.split(",")))
+    if slots > 1 and (gpus := _gpus()):
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(share(gpus))
     if slots > 1:  # they may share a GPU
         environment.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     job.prepare()

@@ -1,5 +1,7 @@
 """Reference scores, which put different games on one scale."""
 
+from collections.abc import Sequence
+
 # (random, human) on Atari-57, as tabulated in DeepMind's dqn_zoo. They were measured with no-op starts,
 # not under this project's protocol, so they give a scale and are no baseline.
 RANDOM_AND_HUMAN = {
@@ -86,8 +88,15 @@ def scale(game: str) -> str | None:
     return next((meaning for meaning, games in SCALES.items() if game in games), None)
 
 
-def normalised(game: str, score: float) -> float | None:
-    if (meaning := scale(game)) is None:
+def cut_short(game: str, cut: Sequence[bool] | None) -> bool:
+    """Whether a time limit ended most episodes. The humans played whole games, and a Pong that is stopped
+    before it is lost would be halfway to them."""
+    return game in RANDOM_AND_HUMAN and cut is not None and 2 * sum(cut) > len(cut)
+
+
+def normalised(game: str, score: float, cut: Sequence[bool] | None = None) -> float | None:
+    """`cut` says of each episode whether a time limit ended it."""
+    if (meaning := scale(game)) is None or cut_short(game, cut):
         return None
     low, high = SCALES[meaning][game]
     return (score - low) / (high - low)

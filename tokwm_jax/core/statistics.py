@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 LEVEL = 0.95
 
 
-def _critical(degrees: float) -> float:
+def critical(degrees: float) -> float:
+    """The half-width of an interval, in standard errors."""
+    from scipy import special  # slow to import, and one run's report does not need it
+
     return float(special.stdtrit(degrees, (1 + LEVEL) / 2))
 
 
@@ -21,7 +23,7 @@ def margin(values: Sequence[float]) -> float | None:
     """Half the width of the interval for their mean. One value gives none."""
     if len(values) < 2:
         return None
-    return _critical(len(values) - 1) * math.sqrt(_variance_of_mean(values))
+    return critical(len(values) - 1) * math.sqrt(_variance_of_mean(values))
 
 
 def above(ours: Sequence[float], others: Sequence[float]) -> bool:
@@ -33,7 +35,7 @@ def above(ours: Sequence[float], others: Sequence[float]) -> bool:
     if not first + second:
         return gap > 0
     degrees = (first + second) ** 2 / (first**2 / (len(ours) - 1) + second**2 / (len(others) - 1))
-    return gap > _critical(degrees) * math.sqrt(first + second)
+    return gap > critical(degrees) * math.sqrt(first + second)
 
 
 def above_in_pairs(ours: Sequence[float], others: Sequence[float]) -> bool:

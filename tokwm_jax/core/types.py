@@ -120,3 +120,13 @@ class Game(NamedTuple):
     name: str
     legal: np.ndarray  # bool [A]
     make: Callable[[EnvOptions], Env]
+    order: tuple[int, ...] = ()  # the legal ids as the game itself numbers them, if not from the lowest up
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The id of each of the game's own actions, which are what programs and episodes count by."""
+        return np.array(self.order) if self.order else np.flatnonzero(self.legal)
+
+    def own(self, ids: Values) -> np.ndarray:
+        """The reverse of `ids`."""
+        return (np.asarray(ids)[..., None] == self.ids).argmax(-1)

@@ -19,6 +19,7 @@ class Suite(NamedTuple):
     pool: Callable[[str, EnvOptions], Env]
     examples: tuple[str, ...] = ()  # to offer after a mistake
     frame: tuple[int, int, int] = FRAME_SHAPE
+    order: Callable[[str], tuple[int, ...]] = lambda name: ()  # see `Game`
 
 
 def _among(names: Iterable[str]) -> Callable[[str], str | None]:
@@ -26,10 +27,15 @@ def _among(names: Iterable[str]) -> Callable[[str], str | None]:
 
 
 SUITES = {
-    "": Suite(atari.canonical_name, atari.legal_actions, atari.AtariPool),
+    "": Suite(atari.canonical_name, atari.legal_actions, atari.AtariPool, order=atari.order),
     "probe": Suite(_among(probe.BACKGROUNDS), probe.legal_actions, probe.ProbePool, tuple(probe.BACKGROUNDS)),
     "minatar": Suite(
-        _among(minatar.GAMES), minatar.legal_actions, minatar.MinAtarPool, minatar.GAMES, minatar.FRAME
+        _among(minatar.GAMES),
+        minatar.legal_actions,
+        minatar.MinAtarPool,
+        minatar.GAMES,
+        minatar.FRAME,
+        minatar.order,
     ),
     "procgen": Suite(_among(procgen.GAMES), procgen.legal_actions, procgen.ProcgenPool, procgen.GAMES),
     "gym": Suite(str.strip, gym.legal_actions, gym.GymPool, ("ID",)),
@@ -56,7 +62,7 @@ def load(name: str) -> Game:
     """The game with this canonical name."""
     prefix, short = _split(name)
     suite = SUITES[prefix]
-    return Game(name, suite.legal_actions(short), functools.partial(suite.pool, short))
+    return Game(name, suite.legal_actions(short), functools.partial(suite.pool, short), suite.order(short))
 
 
 def frame_shape(names: Sequence[str]) -> tuple[int, int, int]:
@@ -68,6 +74,12 @@ def frame_shape(names: Sequence[str]) -> tuple[int, int, int]:
                 f"a run's games must share a frame size; {names[0]} has {first} and {name} {shape}"
             )
     return first
+
+
+def module_of(name: str) -> str | None:
+    """The module that loading this game imports, as in `gym:MODULE:ID`."""
+    prefix, short = _split(name)
+    return short.rpartition(":")[0] if prefix == "gym" and ":" in short else None
 
 
 def from_gym(names: Iterable[str]) -> list[str]:

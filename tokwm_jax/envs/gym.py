@@ -28,8 +28,8 @@ class Trial(NamedTuple):
     frames: np.ndarray  # the first, of random play
 
 
-def _make(name: str, rendering: bool = False) -> gymnasium.Env:
-    def make(**arguments: Any) -> gymnasium.Env:
+def make(name: str, rendering: bool = False) -> gymnasium.Env:
+    def made(**arguments: Any) -> gymnasium.Env:
         try:
             return gymnasium.make(name.rpartition(":")[2], disable_env_checker=True, **arguments)
         except Exception as error:  # the user's own code
@@ -38,15 +38,19 @@ def _make(name: str, rendering: bool = False) -> gymnasium.Env:
 
     if ":" in name:
         imports.module(name.rpartition(":")[0], f"gym:{name}")
-    env = make()
+    env = made()
     if rendering and env.render_mode != "rgb_array" and gym_sources.renders(env):
         env.close()
-        return make(render_mode="rgb_array")
+        return made(render_mode="rgb_array")
     return env
 
 
+def is_strict(picture: str) -> bool:
+    return picture != FIRST_PICTURE_RULE
+
+
 def legal_actions(name: str) -> np.ndarray:
-    with contextlib.closing(_make(name)) as env:
+    with contextlib.closing(make(name)) as env:
         actions = env.action_space
     if not isinstance(actions, Discrete) or actions.n > NUM_ACTIONS:
         raise InputError(f"gym:{name} needs Discrete actions, at most {NUM_ACTIONS}; it has {actions}")
@@ -57,7 +61,7 @@ class _Episodes:
     """One environment, which starts anew on the step after an episode's last."""
 
     def __init__(self, name: str, source: str, strict: bool, seed: int, max_steps: int) -> None:
-        self.env: Any = _make(name, source == "render")
+        self.env: Any = make(name, source == "render")
         weakref.finalize(self, self.env.close)
         self._draw = gym_sources.drawing(self.env, source, strict)
         self._name, self._max_steps = name, max_steps
@@ -97,7 +101,7 @@ def _first_frames(name: str, source: str, strict: bool) -> np.ndarray:
 def trial(name: str, picture: str) -> Trial:
     """Finds the first source that shows something. What cannot work is refused here, before a run begins."""
     legal_actions(name)
-    with contextlib.closing(_make(name)) as env:
+    with contextlib.closing(make(name)) as env:
         module = type(env.unwrapped).__module__.partition(".")[0]
         try:
             sources = gym_sources.candidates(env, picture)
@@ -107,7 +111,7 @@ def trial(name: str, picture: str) -> Trial:
     package, faults = f"{packages[0]} {metadata.version(packages[0])}" if packages else None, []
     for source in sources:
         try:
-            return Trial(source, package, _first_frames(name, source, picture != FIRST_PICTURE_RULE))
+            return Trial(source, package, _first_frames(name, source, is_strict(picture)))
         except InputError as error:
             faults.append(f"{gym_sources.describe(source)} {error}")
             if isinstance(error, gym_sources.OutOfBounds):
@@ -125,7 +129,7 @@ class GymPool:
     def __init__(self, name: str, options: EnvOptions) -> None:
         self._name, self._source = name, trial(name, options.picture).source
         strict, seeds = (
-            options.picture != FIRST_PICTURE_RULE,
+            is_strict(options.picture),
             range(options.seed, options.seed + options.size),
         )
         self._games = [_Episodes(name, self._source, strict, seed, options.max_steps) for seed in seeds]

@@ -9,6 +9,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import NUM_ACTIONS, EnvOptions, Step
 
 GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+TIMED = ("minatar:freeway",)  # only a timer ends these, and no frame shows it
 FRAME = (10, 10, 3)
 
 # MinAtar's action for each of ALE's first ids (no-op, fire, up, right, left, down), so that an id means the
@@ -48,9 +49,17 @@ def _make(name: str) -> Any:
     return minatar.Environment(name)
 
 
+def order(name: str) -> tuple[int, ...]:
+    return tuple(ACTIONS.index(action) for action in _make(name).minimal_action_set())
+
+
 def legal_actions(name: str) -> np.ndarray:
-    minimal = _make(name).minimal_action_set()
-    return np.isin(np.arange(NUM_ACTIONS), [ACTIONS.index(action) for action in minimal])
+    return np.isin(np.arange(NUM_ACTIONS), order(name))
+
+
+def kinds(name: str) -> int:
+    """Of object, each of which has a plane."""
+    return _make(name).state_shape()[2]
 
 
 class MinAtarPool:
@@ -60,6 +69,7 @@ class MinAtarPool:
         self._games, self._max_steps = [_make(name) for _ in range(options.size)], options.max_steps
         for index, game in enumerate(self._games):
             game.seed(options.seed + index)
+        self._timed = f"minatar:{name}" in TIMED
         self._steps: list[int | None] = [None] * options.size  # None between episodes
         self.positions = np.full((options.size, 2), math.nan)
 
@@ -69,10 +79,10 @@ class MinAtarPool:
             game.reset()
             self._steps[index] = 0
             return 0.0, True, False, False
-        reward, terminal = game.act(ACTIONS[action])
-        last = terminal or steps + 1 >= self._max_steps
+        reward, over = game.act(ACTIONS[action])
+        last = over or steps + 1 >= self._max_steps
         self._steps[index] = None if last else steps + 1
-        return reward, False, last, terminal
+        return reward, False, last, over and not self._timed
 
     def reset(self) -> Step:
         return self.step(np.zeros(len(self._games), np.int32))

@@ -1,6 +1,7 @@
 """Arrays of the kinds that Gymnasium games show, as frames."""
 
 import colorsys
+import functools
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,25 @@ def to_frame(picture: np.ndarray, low: float, high: float) -> np.ndarray:
         picture = np.rint(np.clip((picture.astype(float) - low) / (high - low or 1), 0, 1) * 255)
     colour = np.broadcast_to(picture, (*picture.shape[:2], 3)).astype(np.uint8)
     return np.asarray(Image.fromarray(colour).resize(FRAME_SHAPE[:2], Image.Resampling.BOX))
+
+
+@functools.cache
+def _shares(size: int, cells: int) -> np.ndarray:
+    """[cells, size]: how much of each cell's width each pixel covers."""
+    edges, pixels = np.linspace(0, size, cells + 1), np.arange(size)
+    overlap = np.minimum(edges[1:, None], pixels + 1) - np.maximum(edges[:-1, None], pixels)
+    return (overlap.clip(0) * cells / size).astype(np.float32)
+
+
+def area_mean(picture: np.ndarray) -> np.ndarray:
+    """An RGB picture shrunk as EnvPool shrinks Atari's. Pillow's BOX takes whole pixels or none."""
+    down, across = (_shares(size, cells) for size, cells in zip(picture.shape[:2], FRAME_SHAPE, strict=False))
+    planes = down @ np.moveaxis(picture, 2, 0).astype(np.float32, order="C") @ across.T
+    return np.rint(np.moveaxis(planes, 0, 2)).astype(np.uint8)
+
+
+def has_colour(frames: np.ndarray) -> bool:
+    return bool((frames != frames[..., :1]).any())
 
 
 def from_rendering(rendering: Any) -> np.ndarray:

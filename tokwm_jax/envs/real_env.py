@@ -13,7 +13,7 @@ class RealEnv(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012 (Gymnasium's convention)
 
     def __init__(self, game: Game, options: EnvOptions, frame: tuple[int, int, int]) -> None:
-        self._game, self._options, self._ids = game, options, np.flatnonzero(game.legal)
+        self._game, self._options, self._ids = game, options, game.ids
         self._pool: Env | None = None  # None between episodes
         self._frame = np.zeros(frame, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._ids))

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tokwm_jax.core import limits
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.method.model_learning import ModelLearningConfig, TargetsConfig
 from tokwm_jax.method.networks import NetworksConfig
@@ -29,8 +30,10 @@ class ModelPretrainingConfig(ModelLearningConfig):
 @dataclasses.dataclass(frozen=True)
 class PretrainingConfig:
     games: tuple[str, ...] = stated((), "games to pretrain on; empty means the run's own")
-    steps_per_game: int = chosen(100_000, "steps of random play in each game", at_least=16)
-    envs: int = chosen(8, "environments that collect them, on each host", at_least=2)
+    steps_per_game: int = chosen(
+        100_000, "steps of random play in each game", at_least=16, at_most=limits.STEPS
+    )
+    envs: int = chosen(8, "environments that collect them, on each host", at_least=2, at_most=limits.EPISODES)
     data: str = chosen("", "a path to your own episodes, to use in the place of random play", cased=True)
     hold: float = chosen(1.0, "they hold each action for 1 to this many steps, on average", at_least=1)
     validation_share: float = chosen(0.1, "share of steps held out, in whole episodes", above=0, below=1)

@@ -23,7 +23,7 @@ class DreamEnv(gymnasium.Env):
         self, simulator: Simulator, game: Game, task: Task, options: EnvOptions, warm_up: int, max_steps: int
     ) -> None:
         self._simulator, self._game, self._task = simulator, game, task
-        self._options, self._warm_up, self._ids = options, warm_up, np.flatnonzero(game.legal)
+        self._options, self._warm_up, self._ids = options, warm_up, game.ids
         self._max_steps = max_steps
         self._moment: Moment | None = None
         self._steps, self._frame = 0, np.zeros(simulator.tokenizer.frame, np.uint8)

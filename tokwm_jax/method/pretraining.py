@@ -1,6 +1,5 @@
 """Stage 1, Algorithm 1: the tokenizer, then the world model, on stored random play."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -141,7 +140,7 @@ class Pretrainer:
             self.clock.save()
 
         with (
-            contextlib.closing(MetricsLog(self.folder, stage, logged, done)) as log,
+            MetricsLog(self.folder, stage, logged, done) as log,
             Progress(f"Training the {stage}", updates, done) as progress,
             interrupt.saving(save, self.save_seconds) as safe_point,
         ):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from einops import rearrange
 from jax import Array
 
-from tokwm_jax.core import rl
+from tokwm_jax.core import limits, rl
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets import positions
@@ -26,8 +26,8 @@ MOST_LOG_VARIANCE = 5.0
 
 @dataclasses.dataclass(frozen=True)
 class PolicyConfig:
-    frame_layers: int = stated(2, "layers of the per-frame encoder", at_least=0)
-    temporal_layers: int = stated(6, "layers of the causal stack", at_least=0)
+    frame_layers: int = stated(2, "layers of the per-frame encoder", at_least=0, at_most=limits.LAYERS)
+    temporal_layers: int = stated(6, "layers of the causal stack", at_least=0, at_most=limits.LAYERS)
     heads: int = stated(8, "attention heads", at_least=1)
     hidden: int = stated(2048, "feed-forward size", at_least=1)
     pooling: str = stated(

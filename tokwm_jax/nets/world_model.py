@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from tokwm_jax.core import rl
+from tokwm_jax.core import limits, rl
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.nets.changes import Changes
@@ -28,7 +28,7 @@ class ModelConfig:
         choices=("auto", "sequence", "grid"),
     )
     width: int = stated(512, "width d of the world model, the task vector and the policy", at_least=2)
-    layers: int = stated(6, "Transformer layers", at_least=1)
+    layers: int = stated(6, "Transformer layers", at_least=1, at_most=limits.LAYERS)
     heads: int = stated(8, "attention heads", at_least=1)
     hidden: int = stated(2048, "feed-forward size", at_least=1)
     window: int = stated(8, "steps in a training window (H_pre) and in attention's reach", at_least=1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tokwm_jax.core import limits
 from tokwm_jax.core.settings import chosen, require_multiple, stated
 from tokwm_jax.core.types import EnvOptions
 
@@ -10,11 +11,11 @@ CORA_GAMES = ("SpaceInvaders", "Krull", "BeamRider", "Hero", "StarGunner", "MsPa
 
 @dataclasses.dataclass(frozen=True)
 class EnvConfig:
-    count: int = chosen(8, "training environments, over all hosts", at_least=1)
+    count: int = chosen(8, "training environments, over all hosts", at_least=1, at_most=limits.EPISODES)
     unroll: int = chosen(4, "steps in each environment between rounds of updates", at_least=2)
     sticky: float = stated(0.25, "chance that Atari repeats the previous action", at_least=0, at_most=1)
     life_loss_ends_episode: bool = chosen(False, "in training and pretraining; evaluation plays whole games")
-    max_steps: int = chosen(27_000, "time limit of a training episode", at_least=2, at_most=10**9)
+    max_steps: int = chosen(27_000, "time limit of a training episode", at_least=2, at_most=limits.STEPS)
     renew_every: int = chosen(
         200_000, "steps after which a game gets new environments; bounds a resume's cost", at_least=1
     )
@@ -37,11 +38,19 @@ class EvaluationConfig:
     every: int = chosen(
         25_000, "steps between evaluations, beside those at boundaries; 0 is none", at_least=0
     )
-    episodes: int = chosen(10, "episodes of each game, one from each of as many environments", at_least=1)
-    just_trained_episodes: int = chosen(
-        0, "if more, the episodes of a game just after its training, and of its blindfold", at_least=0
+    episodes: int = chosen(
+        10,
+        "episodes of each game, one from each of as many environments",
+        at_least=1,
+        at_most=limits.EPISODES,
     )
-    max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=10**9)
+    just_trained_episodes: int = chosen(
+        0,
+        "if more, the episodes of a game just after its training, and of its blindfold",
+        at_least=0,
+        at_most=limits.EPISODES,
+    )
+    max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=limits.STEPS)
     games: tuple[str, ...] = chosen((), "more games, to score without a task id and never train on")
     controls: bool = chosen(True, "also score random play, the best held action, and the agent blindfolded")
 
@@ -61,8 +70,10 @@ class ProtocolConfig:
     seed: int = chosen(0, "the source of every random stream", at_least=0)
     games: tuple[str, ...] = stated(CORA_GAMES, "the sequence of games")
     agent: str = chosen("tokwm", "who plays: `tokwm`, `random`, a baseline or `module:factory`", factory=True)
-    steps_per_game: int = chosen(100_000, "online steps in each game, in each cycle", at_least=1)
-    cycles: int = chosen(1, "times through the sequence", at_least=1)
+    steps_per_game: int = chosen(
+        100_000, "online steps in each game, in each cycle", at_least=1, at_most=limits.STEPS
+    )
+    cycles: int = chosen(1, "times through the sequence", at_least=1, at_most=limits.CYCLES)
     platform: str = chosen("auto", "refuse to run on anything else", choices=("auto", "cpu", "gpu", "tpu"))
     hosts: int = chosen(1, "machines that share the environments and each batch", at_least=1)
     save_seconds: float = chosen(300.0, "time between checkpoints", at_least=0)

@@ -1,7 +1,7 @@
 """The continual run. One driver serves every agent, so budgets, evaluation and resume are equal."""
 
-import contextlib
 import dataclasses
+import json
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tokwm_jax.core import devices, scores, streams
+from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent, AgentState, Game, Task, Tree, abilities
+from tokwm_jax.protocol import best
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.protocol.scorer import CONTROLS, Scorer
@@ -34,13 +35,14 @@ class Position:
     step: int = 0
     pool_step: int = 0  # when the training environments were made
     unscored: list[list[str]] = dataclasses.field(default_factory=list)  # [game, mode] due at this step
-    scored: list[float] = dataclasses.field(default_factory=list)  # normalised means, toward `best`
-    best: float | None = None
     evaluation_steps: int = 0
     resumed_at: list[int] = dataclasses.field(default_factory=list)
     evaluation_rows: int = 0
     evaluation_checksum: int | None = None  # of those rows; release 0.1.0 stored none
     metrics: dict[str, Any] | None = None
+
+
+_POSITION = {field.name for field in dataclasses.fields(Position)}
 
 
 class Past(NamedTuple):
@@ -93,7 +95,7 @@ class Driver:
         state = past.state if past else agent.init(streams.key(config.seed, "agent"))
         _check_state(state)
         if stored := self.checkpoints.latest():
-            self.position = Position(**stored.facts)
+            self.position = Position(**{key: x for key, x in stored.facts.items() if key in _POSITION})
             self.position.resumed_at.append(self.position.step)
             log.info("Resuming at step %d of %d", self.position.step, config.total_steps)
             state = checkpoint.fill({"agent": state}, stored.arrays)["agent"]
@@ -128,7 +130,7 @@ class Driver:
         """Trains and evaluates to the end, and returns the facts of the finished run."""
         config, position = self.config, self.position
         with (
-            contextlib.closing(self.metrics),
+            self.metrics,
             Progress("Online", config.total_steps, position.step) as progress,
             interrupt.saving(self._save, config.save_seconds) as safe_point,
         ):
@@ -211,23 +213,26 @@ class Driver:
         tasks_done, taken = self.config.place(position.step)
         for (name, mode), played in results.items():
             row = {"step": position.step, "tasks_done": tasks_done, "boundary": taken == 0, "game": name}
-            self.evaluations.write(row | {"mode": mode, "returns": played.returns})
+            cut = played.cut(self.config.evaluation.max_steps)
+            self.evaluations.write(row | {"mode": mode, "returns": played.returns, "cut": cut})
             mean = float(np.mean(played.returns))
             self.metrics.plot({f"evaluation_{mode}/{name}": mean}, position.step)
             log.info(
                 "Step %d, %s: %s %s", position.step, name, mode, f"{mean:,.1f}", extra={"step": position.step}
             )
             position.evaluation_steps += played.steps
-            if mode == self.agent.modes[0] and name in self.config.distinct_games:
-                normalised = scores.normalised(name, mean)
-                position.scored.append(mean if normalised is None else normalised)
         position.unscored = [entry for entry in position.unscored if entry not in due]
         if not position.unscored:
-            score, position.scored = float(np.mean(position.scored)), []
-            if position.best is None or score > position.best:
-                position.best = score
-                self._keep("best", score=score)
+            if self._best_step() == position.step:
+                self._keep("best")
             self._show_clips()
+
+    def _best_step(self) -> int:
+        """Among this run's own evaluations, of the games that it trains on, in the agent's first mode."""
+        rows = (json.loads(line) for _, line in files.read_lines(self.evaluations.path))
+        own = (row for row in rows if row["step"] >= self.config.earlier.steps)
+        games, mode = self.config.distinct_games, self.agent.modes[0]
+        return best.step_of(row for row in own if row["game"] in games and row["mode"] == mode)
 
     def _show_clips(self) -> None:
         if self.film and hosts.index() == 0:
@@ -235,11 +240,11 @@ class Driver:
                 given = devices.first_copy(self.state.params), self.games[name], self.scorer.task(name, True)
                 self.metrics.show(f"real_tokens_dream/{name}", self.film(*given), self.position.step)
 
-    def _keep(self, name: str, **facts: float) -> None:
+    def _keep(self, name: str) -> None:
         """Weights for export. No metric depends on them."""
         if hosts.index() == 0:
             path = self.folder / "checkpoints" / name
-            checkpoint.write(path, self.state.params, {"step": self.position.step, **facts})
+            checkpoint.write(path, self.state.params, {"step": self.position.step})
 
     def _save(self) -> None:
         self.position.evaluation_rows, self.position.metrics = self.evaluations.rows, self.metrics.state()

@@ -1,21 +1,26 @@
 """Episodes as users bring and take them: `.npz` files, or a Minari dataset. Nothing is unpickled."""
 
+import math
 import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokwm_jax.core import limits
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Env, Game, Step
-from tokwm_jax.runtime import files
+from tokwm_jax.protocol import minari_data
+
+FORMAT = 2  # of the files that `Recorder` writes. In 1, MinAtar's actions were numbered in ALE's order.
+TIME_LIMITS = ("truncations", "truncated", "timeouts")  # what an array that marks them may be called
 
 
 class Episode(NamedTuple):
-    frames: np.ndarray  # uint8 [T + 1, height, width, 3]
+    frames: Any  # T + 1 pictures, or a dictionary of such observations
     actions: np.ndarray  # [T], indices into the game's own
     rewards: np.ndarray  # [T]
     terminations: np.ndarray  # [T]
@@ -25,6 +30,26 @@ class Found(NamedTuple):
     place: str  # for messages
     game: str | None  # if it says
     episode: Episode
+    format: int | None = None  # if we recorded it
+    minari: minari_data.Origin | None = None
+
+
+def _require_uncut(truncations: np.ndarray) -> None:
+    if np.ravel(truncations)[:-1].any():
+        raise ValueError("it goes on after a time limit; give each episode a file")
+
+
+def _require_sane_sizes(archive: zipfile.ZipFile) -> None:
+    """NumPy would first make room for whatever a header declares."""
+    for name in archive.namelist():
+        with archive.open(name) as member:
+            short = np.lib.format.read_magic(member) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
+            shape, _, dtype = header(member)
+        if (size := math.prod(shape) * dtype.itemsize) > limits.ARRAY_BYTES:
+            raise ValueError(
+                f"{name} declares {size // 10**9:,} GB, and the most is {limits.ARRAY_BYTES // 10**9}"
+            )
 
 
 def _read_npz(path: Path) -> Found:
@@ -32,10 +57,14 @@ def _read_npz(path: Path) -> Found:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if missing := [name for name in Episode._fields if name not in arrays]:
                 raise ValueError(f"it has no {missing[0]}, only {', '.join(arrays) or 'nothing'}")
-            if "format" in arrays and arrays["format"].tolist() not in range(files.FORMAT + 1):
-                raise ValueError(f"its format is {arrays['format']}; upgrade tokwm-jax")
+            _require_sane_sizes(arrays.zip)
+            version = arrays["format"].tolist() if "format" in arrays else None
+            if version not in (None, *range(FORMAT + 1)):
+                raise ValueError(f"its format is {version}; upgrade tokwm-jax")
+            for name in set(TIME_LIMITS) & set(arrays):
+                _require_uncut(arrays[name])
             game = str(arrays["game"]) if "game" in arrays else None
-            return Found(str(path), game, Episode(*(arrays[name] for name in Episode._fields)))
+            return Found(str(path), game, Episode(*(arrays[name] for name in Episode._fields)), version)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read as an episode: {error}") from error
 
@@ -44,20 +73,40 @@ def _read_minari(path: Path) -> Iterator[Found]:
     try:
         import minari
 
+        origin = minari_data.origin(path)
         for x in minari.MinariDataset(path).iterate_episodes():
-            arrays = map(np.asarray, (x.observations, x.actions, x.rewards, x.terminations))
-            yield Found(f"{path}, episode {x.id}", None, Episode(*arrays))
+            _require_uncut(x.truncations)
+            episode = Episode(x.observations, *map(np.asarray, (x.actions, x.rewards, x.terminations)))
+            yield Found(f"{path}, episode {x.id}", origin.game, episode, minari=origin)
     except ImportError as error:
         raise InputError(f'{path} needs Minari: pip install "tokwm-jax[minari]" ({error})') from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except Exception as error:  # Minari's own are of many kinds
         raise InputError(f"Minari cannot read {path}: {type(error).__name__}: {error}") from error
 
 
+def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Links are followed, once each. What is hidden, such as an editor's copies, is passed over."""
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name == "__MACOSX" or (real := path.resolve()) in visited:
+            continue
+        visited.add(real)
+        if path.is_dir():
+            yield from _files_below(path, visited)
+        elif path.suffix.lower() == ".npz":
+            yield path
+
+
+def minari_folder(path: Path) -> Path | None:
+    return path / "data" if (path / "data" / "metadata.json").exists() else None
+
+
 def read(path: Path) -> Iterator[Found]:
-    """One at a time, unchecked. Hidden files, such as those that macOS adds to archives, are passed over."""
-    if (path / "data" / "metadata.json").exists():
-        return _read_minari(path / "data")
-    found = [path] if path.is_file() else sorted(path.rglob("[!.]*.[nN][pP][zZ]"))
+    """One at a time, unchecked."""
+    if folder := minari_folder(path):
+        return _read_minari(folder)
+    found = [path] if path.is_file() else list(_files_below(path, {path.resolve()}))
     if not found:
         raise InputError(
             f"{path} holds no .npz file and no Minari dataset" if path.exists() else f"{path} does not exist"
@@ -66,10 +115,10 @@ def read(path: Path) -> Iterator[Found]:
 
 
 def fault(episode: Episode, actions: int) -> str | None:
-    """What is wrong with all but the frames' size, for a game with that many actions."""
+    """What is wrong with all but the frames' looks, for a game with that many actions."""
     frames, taken, rewards, terminations = episode
-    if frames.dtype != np.uint8 or frames.ndim < 3:
-        return f"frames must be uint8 pictures, and are {frames.dtype} {list(frames.shape)}"
+    if frames.dtype.kind not in "biuf" or frames.ndim < 3:
+        return f"frames must be pictures, and are {frames.dtype} {list(frames.shape)}"
     if len(frames) < 2:
         return "it has no step"
     for name, array in zip(Episode._fields[1:], episode[1:], strict=True):
@@ -84,11 +133,10 @@ def fault(episode: Episode, actions: int) -> str | None:
 
 def steps(episodes: Iterable[Episode], game: Game) -> Iterator[tuple[Step, np.ndarray]]:
     """As a pool of one environment would play them."""
-    ids = np.flatnonzero(game.legal)
     for frames, actions, rewards, terminations in episodes:
         first, last = np.arange(len(frames)) == 0, np.arange(len(frames)) == len(actions)
         whole = Step(frames, np.append(0, rewards), first, last, last & bool(terminations[-1]))
-        for time, action in enumerate(ids[np.append(actions, 0).astype(int)]):
+        for time, action in enumerate(game.ids[np.append(actions, 0).astype(int)]):
             yield Step(*(field[time : time + 1] for field in whole)), np.array([action])
 
 
@@ -105,7 +153,7 @@ class Recorder:
         return step
 
     def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> Step:
-        step, own = self._env.step(actions, ids), np.searchsorted(np.flatnonzero(self._game.legal), actions)
+        step, own = self._env.step(actions, ids), self._game.own(actions)
         for row, index in enumerate(range(len(actions)) if ids is None else ids.tolist()):
             self._played[index].append(
                 (step.frame[row].copy(), own[row], step.reward[row], step.terminal[row])
@@ -122,7 +170,7 @@ class Recorder:
             np.savez_compressed(
                 file,
                 game=self._game.name,
-                format=files.FORMAT,
+                format=FORMAT,
                 **Episode(frames, *(x[1:] for x in rest))._asdict(),
             )
         partial.replace(path)

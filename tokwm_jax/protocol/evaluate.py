@@ -2,24 +2,50 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from tokwm_jax.core import devices
+from tokwm_jax.core import devices, limits
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree, abilities
 from tokwm_jax.runtime import hosts, interrupt
 
-FOR_BLINDFOLD = 16, 1000  # what is recorded: the first episodes, and their first steps
+BLINDFOLD_EPISODES = 16  # that are recorded for it, whole
+FOR_BLINDFOLD = BLINDFOLD_EPISODES, limits.STEPS
 PATIENCE = 1000  # steps without reward after which a held action's episode is cut: some games never end it
 
 
 class Played(NamedTuple):
     returns: list[float]
     steps: int
+    unended: list[int]  # each episode's length if the game had not ended it, and otherwise 0
+
+    def cut(self, limit: int) -> list[bool]:
+        """For each episode, whether that time limit ended it."""
+        return [length >= limit for length in self.unended]
+
+
+class Tape:
+    """An episode's frames, compressed: sixteen whole Atari games would take gigabytes."""
+
+    def __init__(self, like: np.ndarray) -> None:
+        self._shape, self._dtype, self._frames = like.shape, like.dtype, list[bytes]()
+
+    def append(self, frame: np.ndarray) -> None:
+        self._frames.append(zlib.compress(frame.tobytes(), 1))
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, time: int) -> np.ndarray:
+        return np.frombuffer(zlib.decompress(self._frames[time]), self._dtype).reshape(self._shape)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, range(len(self)))
 
 
 class Match:
@@ -29,22 +55,24 @@ class Match:
         self, env: Env, task: Task, record: tuple[int, int] = (0, 0), blindfold: "Match | None" = None
     ) -> None:
         """`record` is how many episodes to keep frames of, and how many of each. With a `blindfold`, the
-        agent sees that match's recordings, over and over, in place of its own screens."""
+        agent sees that match's recordings in place of its own screens, each again once it has ended."""
         self.task, self._env, self._blindfold, self._longest = task, env, blindfold, record[1]
         self.step = Step(*map(np.array, env.reset()))
         self.size = len(self.step.first)
-        self.playing, self._returns, self._steps = np.arange(self.size), np.zeros(self.size), 0
-        self.frames: list[list[np.ndarray]] = [[] for _ in range(min(self.size, record[0]))]
+        self.playing, self._returns = np.arange(self.size), np.zeros(self.size)
+        self._lengths = np.zeros(self.size, int)
+        self.frames = [Tape(frame) for frame in self.step.frame[: record[0]]]
 
     @property
     def played(self) -> Played:
-        return Played(self._returns.tolist(), self._steps)
+        unended = np.where(self.step.terminal, 0, self._lengths)
+        return Played(self._returns.tolist(), int(self._lengths.sum()), unended.tolist())
 
     def show(self, time: int, rows: np.ndarray) -> Step:
         """What those players see. One whose episode is over keeps its last screen."""
         if time < self._longest:
             for index in self.playing[self.playing < len(self.frames)]:
-                self.frames[index].append(self.step.frame[index].copy())
+                self.frames[index].append(self.step.frame[index])
         if self._blindfold is None or not len(rows):
             return Step(*(field[rows] for field in self.step))
         recordings = [self._blindfold.frames[row % len(self._blindfold.frames)] for row in rows]
@@ -59,7 +87,7 @@ class Match:
         for whole, part in zip(self.step, outcome, strict=True):
             whole[self.playing] = part
         self._returns[self.playing] += outcome.reward
-        self._steps += len(self.playing)
+        self._lengths[self.playing] += 1
         self.playing = self.playing[~outcome.last]
 
 
@@ -148,11 +176,13 @@ def _hold(env: Env, actions: np.ndarray) -> Played:
     env.reset()
     playing, steps = np.arange(len(actions)), 0
     returns, waited = np.zeros((2, len(actions)))
+    unended = np.zeros(len(actions), int)
     while len(playing):
         interrupt.check()
         outcome = env.step(actions[playing], playing)
         returns[playing] += outcome.reward
         waited[playing] = np.where(outcome.reward != 0, 0, waited[playing] + 1)
+        unended[playing] = np.where(outcome.terminal, 0, unended[playing] + 1)
         steps += len(playing)
         playing = playing[~outcome.last & (waited[playing] < PATIENCE)]
-    return Played(returns.tolist(), steps)
+    return Played(returns.tolist(), steps, unended.tolist())

@@ -68,4 +68,5 @@ class Scorer:
 def _whole(played: Played, episodes: int) -> Played:
     """Over all hosts."""
     returns = hosts.gather(played.returns).ravel()[:episodes].tolist()
-    return Played(returns, int(hosts.gather(played.steps).sum()))
+    unended = hosts.gather(played.unended).ravel()[:episodes].tolist()
+    return Played(returns, int(hosts.gather(played.steps).sum()), unended)

@@ -2,43 +2,81 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FRAME_SHAPE, Game
-from tokwm_jax.envs import games, pictures
-from tokwm_jax.protocol import episodes
-from tokwm_jax.protocol.episodes import Episode
+from tokwm_jax.core.types import Game
+from tokwm_jax.envs import games, minatar
+from tokwm_jax.envs.recorded import Painter
+from tokwm_jax.protocol import episodes, minari_data
+from tokwm_jax.protocol.episodes import Episode, Found
+from tokwm_jax.runs import workdir
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runtime import dataset, hosts, interrupt
 
 
-def _fitted(frames: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    if frames.shape[1:] == shape:
-        return frames
-    if shape != FRAME_SHAPE:
-        raise InputError(f"frames must be {list(shape)}, and are {list(frames.shape[1:])}")
-    return np.stack([pictures.to_frame(pictures.arrange(frame, False), 0, 255) for frame in frames])
+def _path(config: Config) -> Path:
+    if config.pretrain.data.startswith(workdir.ELSEWHERE):
+        raise InputError(
+            f"a run does not store where its episodes lie ({config.pretrain.data}); "
+            "give --config.pretrain.data again"
+        )
+    return Path(config.pretrain.data).expanduser()
+
+
+def _game_of(found: Found, names: Sequence[str]) -> str:
+    made_by = found.minari.env if found.minari and not found.game else None
+    if made_by:  # it is neither Atari's nor MinAtar's
+        if matching := [name for name in games.from_gym(names) if name.rpartition(":")[2] == made_by]:
+            return matching[0]
+        raise InputError(f"it is of {made_by}, which is not among {', '.join(names)}")
+    if found.minari and found.minari.env in (by_id := {name.rpartition(":")[2]: name for name in names}):
+        return by_id[found.minari.env]  # such as gym:ALE/Pong-v5
+    if found.game is None and len(names) > 1:
+        raise InputError("it does not name its game, so pretrain.games must be that one alone")
+    if (name := games.canonical_name(found.game) if found.game else names[0]) not in names:
+        raise InputError(f"it is of {name}, which is not among {', '.join(names)}")
+    return name
+
+
+def _pictures(found: Found, painter: Painter) -> np.ndarray:
+    frames = found.episode.frames
+    if found.minari and found.minari.env and painter.source == "render":
+        raise InputError("it holds observations, and the agent sees this game's rendering")
+    if not isinstance(frames, Mapping):
+        return np.asarray(frames)
+    if painter.source not in frames:
+        raise InputError(f"its observations have the parts {list(frames)}, and the agent sees none of them")
+    return np.asarray(frames[painter.source])
+
+
+def _as_played(found: Found, game: Game, painter: Painter) -> Episode:
+    """The episode as the live game would have shown it."""
+    count, episode = len(game.ids), found.episode._replace(frames=_pictures(found, painter))
+    if found.minari and found.minari.actions not in (None, count):
+        raise InputError(f"it was played with {found.minari.actions} actions, and {game.name} has {count}")
+    if fault := episodes.fault(episode, count):
+        raise InputError(fault)
+    if found.format == 1:
+        episode = episode._replace(actions=game.own(np.flatnonzero(game.legal)[episode.actions.astype(int)]))
+    if game.name in minatar.TIMED:
+        episode = episode._replace(terminations=np.zeros_like(episode.terminations))
+    return episode._replace(frames=painter.frames(episode.frames, drawn=found.format is not None))
 
 
 def _checked(config: Config) -> Iterator[tuple[str, Episode]]:
     names = config.pretraining_games
-    actions = {name: int(games.load(name).legal.sum()) for name in names}
-    for place, typed, episode in episodes.read(Path(config.pretrain.data).expanduser()):
+    played = {name: (games.load(name), Painter(name, config.env.picture)) for name in names}
+    for found in episodes.read(_path(config)):
         interrupt.check()
         try:
-            if typed is None and len(names) > 1:
-                raise InputError("it does not name its game, so pretrain.games must be that one alone")
-            if (name := games.canonical_name(typed) if typed else names[0]) not in names:
-                raise InputError(f"it is of {name}, which is not among {', '.join(names)}")
-            if fault := episodes.fault(episode, actions[name]):
-                raise InputError(fault)
-            yield name, episode._replace(frames=_fitted(episode.frames, config.frame))
+            name = _game_of(found, names)
+            yield name, _as_played(found, *played[name])
         except InputError as error:
-            raise InputError(f"{place}: {error}") from error
+            raise InputError(f"{found.place}: {error}") from error
 
 
 def check(config: Config) -> None:
@@ -49,6 +87,8 @@ def check(config: Config) -> None:
                 f"{config.pretrain.data} has {counts[name]} episodes of {name}, and pretraining needs "
                 f"{2 * config.hosts}, since some are held out"
             )
+    if folder := episodes.minari_folder(_path(config)):
+        minari_data.warn_if_lossy(folder)
 
 
 def store(config: Config, game: Game, folder: Path) -> None:

@@ -16,13 +16,15 @@ from tokwm_jax.core.types import Tree
 from tokwm_jax.method import agent, experts, imagination, pretrained
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets.track_networks import WAVES
+from tokwm_jax.protocol.evaluate import BLINDFOLD_EPISODES
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import FIELDS, Config
 from tokwm_jax.runs.work import Work
 
 FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games
-PROCESS_BYTES = 1.5e9  # Python, JAX, the compiler and the blindfold's recordings
+PROCESS_BYTES = 1.5e9  # Python, JAX and the compiler
 EMULATOR_BYTES = 2e6
+LONGEST_EPISODE = 27_000  # that is planned for, where the time limit is longer still
 
 
 class Plan(NamedTuple):
@@ -74,7 +76,9 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         rollout = (
             3 * config.env.count * (config.env.unroll + 1) * np.prod(config.frame, dtype=float)
         )  # it is copied
-        plan = plan._replace(host=plan.host + emulators + rollout, disk=1e6)
+        recorded = min(BLINDFOLD_EPISODES, config.evaluation.most_episodes) * config.evaluation.controls
+        recordings = recorded * min(config.evaluation.max_steps, LONGEST_EPISODE) * FRAME_BYTES
+        plan = plan._replace(host=plan.host + emulators + rollout + recordings, disk=1e6)
     if online and config.agent in agents.BASELINES:
         _check_budget(config)
         return _with_baseline(plan, config)
@@ -111,6 +115,7 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         store = row_bytes * games * min(config.replay_capacity, config.most_steps_in_a_game)
         host += 3 * store  # a save or a resume copies it
         kept = len(config.games) * config.cycles + 2
+        disk += 4 * (tokenizer + model) * (not pretraining)  # its copy of the pretrained model
         disk += 4 * held_weights * kept + 3 * (4 * (held_weights + 2 * (plastic + policy)) + store)
 
     values = settings.flatten(dataclasses.asdict(config))
@@ -230,7 +235,7 @@ def _piece_hint(key: str) -> str:
     return f", or lower {piece}, which leaves the result the same" if piece in FIELDS else ""
 
 
-def check_fits(plan: Plan, folder: Path) -> None:
+def check_memory(plan: Plan) -> None:
     host = host_memory()
     if plan.host > host:
         raise InputError(
@@ -246,6 +251,10 @@ def check_fits(plan: Plan, folder: Path) -> None:
                 f"an update needs about {in_bytes(size)} of memory and a device has {in_bytes(room)}; "
                 f"lower {key} or use smaller networks{_piece_hint(key)}"
             )
+
+
+def check_fits(plan: Plan, folder: Path) -> None:
+    check_memory(plan)
     existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
     # What an unfinished run has already written is part of the plan.
     ours = [folder / {"online": "checkpoints", "pretraining": "pretrain"}[stage] for stage in plan.steps]

@@ -76,7 +76,7 @@ _GPU_BUDGETS: dict[str, Any] = {
     "pretrain.model.updates": 6000,
 }
 
-# `paper_small`, in the order of its ladder. First the paper read literally, at sizes and budgets for one core.
+# `paper_small`, in the order of its ladder. First the paper read literally, at sizes for one core.
 _NARROW: dict[str, Any] = {
     "games": ("minatar:breakout", "minatar:space_invaders"),
     "steps_per_game": 40_000,

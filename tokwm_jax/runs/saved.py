@@ -13,7 +13,7 @@ from tokwm_jax.core.types import Agent, Game, Task, Tree
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.experts import Dreaming
-from tokwm_jax.runs import agents
+from tokwm_jax.runs import agents, trust
 from tokwm_jax.runs.config import Config, resolve
 from tokwm_jax.runtime import checkpoint, files
 from tokwm_jax.tokenizers import kinds
@@ -97,9 +97,10 @@ def find(folder: Path, name: str) -> Path:
     return paths[name]
 
 
-def load(folder: Path, name: str = "latest") -> Saved:
-    """Only reads, so the run may still be training."""
+def load(folder: Path, name: str = "latest", trust_code: bool = False, named: Collection[str] = ()) -> Saved:
+    """Only reads, so the run may still be training. `named` are the games that the user has typed."""
     path, config = find(folder, name), resolve(str(folder / "config.json"), _ANYWHERE)
+    trust.check(config, folder, trust_code, [games.canonical_name(game) for game in named])
     arrays, facts = checkpoint.read(path)
 
     played, weights = [games.load(game) for game in config.distinct_games], None

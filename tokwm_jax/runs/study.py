@@ -5,20 +5,20 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 
-from tokwm_jax.core import devices, settings
+from tokwm_jax.core import devices, limits, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import FIRST_PICTURE_RULE
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import agents, parts, workdir
-from tokwm_jax.runs.config import FIELDS, Config, read_stored, resolve
-from tokwm_jax.runs.presets import PRESETS, RETUNED
+from tokwm_jax.runs import agents, parts, trust, workdir
+from tokwm_jax.runs.config import FIELDS, Config, resolve
+from tokwm_jax.runs.presets import PRESETS, RETUNED, RETUNED_AFTER_0_2
 from tokwm_jax.runs.studies import STUDIES, table_4
 from tokwm_jax.runtime import files, imports
 
@@ -66,7 +66,7 @@ class Job(NamedTuple):
 
     def prepare(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.write_json(self.folder / SETTINGS, dataclasses.asdict(self.config))
+        files.write_json(self.folder / SETTINGS, workdir.without_paths(dataclasses.asdict(self.config)))
 
     def state(self) -> str:
         if self.finished:
@@ -92,7 +92,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"the study file {path} must define get_study(), returning a dict")
     for key in set(study) - set(KEYS):
         raise unknown("key of a study", str(key), KEYS)
-    study = {"seeds": [0], "overrides": {}, "pretraining_seed": 0, **study}
+    study = {"seeds": [0], "overrides": {}, **study}
     arms, seeds = study.get("arms"), study["seeds"]
     for key, holds, wanted in [
         ("config", isinstance(study.get("config"), str | Path), "a preset's name or a config file"),
@@ -102,6 +102,8 @@ def _read(path: Path) -> dict[str, Any]:
     ]:
         if not holds:
             raise InputError(f"{path}: {key} must be {wanted}")
+    if seeds[limits.SEEDS :]:
+        raise InputError(f"{path}: a study has at most {limits.SEEDS:,} seeds")
     for name, changes in study["arms"].items():
         if not isinstance(name, str) or not re.fullmatch(r"[^./\\][^/\\]*", name) or name in RESERVED:
             raise InputError(
@@ -114,40 +116,81 @@ def _read(path: Path) -> dict[str, Any]:
     return study
 
 
-def _command(name: str, folder: Path) -> list[str]:
-    return [sys.executable, "-m", "tokwm_jax", name, f"--config={folder / SETTINGS}", f"--workdir={folder}"]
+def _command(name: str, folder: Path, config: Config) -> list[str]:
+    """The settings file is the sweep's own, so its parts are trusted. It holds no absolute path."""
+    command = [
+        sys.executable,
+        "-m",
+        "tokwm_jax",
+        name,
+        f"--config={folder / SETTINGS}",
+        f"--workdir={folder}",
+    ]
+    if config.pretrain.data:
+        command.append(f"--config.pretrain.data={config.pretrain.data}")
+    if any(trust.parts(config)):
+        command.append("--trust-code")
+    return command
 
 
 def _check_other_seeds(arm: Path, config: Config) -> None:
     for path in sorted(arm.glob("seed*/config.json")):
-        different = settings.differences(read_stored(path), dataclasses.asdict(config), Config())
-        if changed := [x for key, x in different.items() if key not in ("seed", *workdir.MAY_CHANGE)]:
+        different = workdir.differences(path, dataclasses.asdict(config))
+        if changed := [phrase for key, phrase in different.items() if key != "seed"]:
             raise InputError(
                 f"{path.parent} has other settings: {'; '.join(changed[:5])}. "
                 "An arm's seeds must agree, so rename the arm or use another --workdir"
             )
 
 
-def _is_old(root: Path) -> bool:
-    """Whether release 0.1.0 began the study. It goes on with that release's presets, new arms included."""
+def _began_without(root: Path, key: str) -> bool:
+    """Whether a release that lacked this setting began the study."""
     stored = (*root.glob("*/seed*/config.json"), *root.glob("pretrain/*/pretrain/config.json"))
-    return any("tokenizer.tokens" not in settings.flatten(files.read_json(path)) for path in stored)
+    return any(key not in settings.flatten(files.read_json(path)) for path in stored)
+
+
+def _chosen(typed: Sequence[str], names: Collection[str]) -> list[str]:
+    """The arms in each A,B. A comma that is part of an arm's name divides nothing."""
+    chosen = []
+    for text in typed:
+        pieces = text.split(",")
+        while pieces:
+            lengths = [n for n in range(1, len(pieces) + 1) if ",".join(pieces[:n]).strip() in names]
+            if lengths:
+                chosen.append(",".join(pieces[: lengths[-1]]).strip())
+            elif pieces[0].strip():
+                raise unknown("arm", pieces[0].strip(), names)
+            pieces = pieces[max(lengths, default=1) :]
+    if typed and not chosen:
+        raise InputError("--arms: the list is empty")
+    return chosen
 
 
 def load(
-    path: Path, folder: Path, overrides: Mapping[str, Any], arms: Sequence[str], seeds: Sequence[Any]
+    path: Path,
+    folder: Path,
+    overrides: Mapping[str, Any],
+    arms: Sequence[str],
+    seeds: Sequence[Any],
+    trust_code: bool = False,
 ) -> list[Job]:
     """The pretrainings, then the runs seed by seed. Empty `arms` or `seeds` are the study's own.
 
     All settings are checked here, so a mistake in the last arm is found before the first starts.
     """
     study, root = _read(path), folder.resolve()
-    for name in set(arms) - set(study["arms"]):
-        raise unknown("arm", name, study["arms"])
+    if len(seeds) > limits.SEEDS:
+        raise InputError(f"a study has at most {limits.SEEDS:,} seeds")
+    arms = _chosen(arms, study["arms"])
     source, jobs = str(study["config"]), dict[str, Job]()
-    is_old, began_with = _is_old(root), {}
-    if is_old and source in RETUNED:
-        began_with = {key: FIELDS[key].default for key in PRESETS[source]} | RETUNED[source]
+    # A study goes on with the presets and the shared pretraining that it began with, new arms included.
+    is_old, retuned = _began_without(root, "tokenizer.tokens"), {}
+    if _began_without(root, "model.relative_bias"):
+        study.setdefault("pretraining_seed", 0)
+        retuned = RETUNED if is_old else RETUNED_AFTER_0_2
+    began_with = (
+        {key: FIELDS[key].default for key in PRESETS[source]} | retuned[source] if source in retuned else {}
+    )
     if is_old and study["arms"] == STUDIES["atari"]()["arms"]:
         study["arms"] = table_4({})  # as release 0.1.0 had them
     for seed in seeds or study["seeds"]:
@@ -162,6 +205,7 @@ def load(
                 if "seed" in changes:
                     raise InputError("seed is the sweep's to set; use --seeds, or the study's seeds")
                 config = resolve(source, changes | {"seed": seed})
+                trust.check(config, source, trust_code, trust.named(config, source, changes))
                 if is_old and games.from_gym(config.games + config.pretrain.games):
                     changes = {"env.picture": FIRST_PICTURE_RULE} | changes
                     config = resolve(source, changes | {"seed": seed})
@@ -174,10 +218,10 @@ def load(
                 place, shared = f"{name}/seed{config.seed}", None
                 workdir.check(root / place, dataclasses.asdict(config))
                 _check_other_seeds(root / name, config)
-                command = _command("continual", root / place)
+                command = _command("continual", root / place, config)
                 if agents.needs_pretraining(config):
-                    own = config.seed if study["pretraining_seed"] is None else study["pretraining_seed"]
-                    shared = _pretraining(root, resolve(source, changes | {"seed": own}))
+                    own = {"seed": study.get("pretraining_seed", config.seed)}
+                    shared = _pretraining(root, resolve(source, changes | own))
                     shared = jobs.setdefault(shared.name, shared)
                     command.append(f"--pretrained={shared.folder}")
             except InputError as error:
@@ -201,4 +245,4 @@ def _pretraining(root: Path, config: Config) -> Job:
     }
     text = json.dumps(departures, sort_keys=True)
     name = f"pretrain/{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    return Job(name, root / name, _command("pretrain", root / name), config)
+    return Job(name, root / name, _command("pretrain", root / name, config), config)

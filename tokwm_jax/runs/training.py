@@ -12,7 +12,7 @@ import numpy as np
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
-from tokwm_jax.core import devices, streams
+from tokwm_jax.core import devices, settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent, Game, Task, Tree
 from tokwm_jax.diagnostics import model as model_diagnostics
@@ -69,7 +69,10 @@ class Training:
         with hosts.together():
             self.kernel = agents.attention_kernel(config, self.own)
             self.model = self._check(top, given)
-            self.past = source.past(config, self.model) if source and not has_begun else None
+            self._source, self.past = source if not has_begun else None, None
+            if self._source:
+                plan.check_memory(plan.make(config, self.pretrains, online))  # before the agent is built
+                self.past = self._source.past(config, self.model)
         hosts.require_same(repr((online, config)), "their command or settings")
         if config.attention == "auto" and np.ptp(hosts.gather(int(self.kernel == "cudnn"))):
             # Their timings came out differently, and all must run one program.
@@ -122,6 +125,11 @@ class Training:
                     "add it to pretrain.games, or use another kind"
                 )
         return model
+
+    def meeting_steps(self) -> dict[str, int]:
+        """For a dry run's list of steps."""
+        steps = self._source.meeting_steps(self.config, self.model) if self._source else 0
+        return {"random play of new games": steps} if steps else {}
 
     def shown(self) -> str:
         """What the agent sees of each Gymnasium game."""
@@ -243,11 +251,10 @@ def continual(
     past: Past | None = None,
 ) -> None:
     played = {name: games.load(name) for name in config.scored_games}
-    if agents.needs_pretraining(config) and (past or not agents.has_world_model(config)):
-        # A user's agent need not keep these weights in its state, and a grown run may grow again.
-        model = model or pretrained.load(folder, config)
-        if not pretrained.find(folder):
-            pretrained.save(folder, model, config)
+    if agents.needs_pretraining(config) and not agents.has_world_model(config):
+        model = model or pretrained.load(folder, config)  # a user's agent need not keep these in its state
+    if model and not pretrained.find(folder):
+        pretrained.save(folder, model, config)  # so that the run can be exported and grown by itself
     weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
     if agents.has_world_model(config) and not model:  # a checkpoint will replace them
         stored = Checkpoints(folder / "checkpoints" / "latest").latest()
@@ -257,7 +264,8 @@ def continual(
     provenance = workdir.record_provenance(
         folder, config, config.scored_games, pretrained.origin(model) if model else None, past and past.facts
     )
-    facts = Driver(config, played, agent, RandomAgent(), folder, _film(config, agent), past).run()
+    portable = settings.replace(config, {"pretrain.data": workdir.portable(config.pretrain.data)})
+    facts = Driver(portable, played, agent, RandomAgent(), folder, _film(config, agent), past).run()
     if hosts.index() == 0:
         report(folder)
     seconds = dict.fromkeys(("pretraining", "training", "evaluation", "saving"), 0.0)

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import os
 import platform
 import shlex
 import subprocess
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -27,6 +29,7 @@ MAY_CHANGE = (
     *("platform", "attention", "save_seconds", "clip_steps", "wandb"),
     *("pretrain.model.piece", "adapt.piece", "imagine.piece"),
 )
+ELSEWHERE = ".../"  # starts what is stored of an absolute path
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "envpool", "ale-py", "minatar")
 _OUTPUTS = ("evaluations.jsonl", "metrics.jsonl", "run.json", "checkpoints", "data", "pretrained")
 
@@ -61,12 +64,31 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
     return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
 
 
+def portable(data: str) -> str:
+    """`pretrain.data` as it is stored. Folders get shared, so of an absolute path only the end is."""
+    path = Path(data)
+    return f"{ELSEWHERE}{path.name} ({zlib.crc32(os.fsencode(path)):08x})" if path.is_absolute() else data
+
+
+def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
+    if "data" not in config.get("pretrain", {}):
+        return dict(config)
+    return {**config, "pretrain": config["pretrain"] | {"data": portable(config["pretrain"]["data"])}}
+
+
+def differences(path: Path, config: Mapping[str, Any]) -> dict[str, str]:
+    """Between a `config.json` and those settings, but for what may change on a resume."""
+    stored = read_stored(path)
+    if "pretrain.data" in stored:
+        stored["pretrain.data"] = portable(stored["pretrain.data"])
+    different = settings.differences(stored, without_paths(config), Config())
+    return {key: phrase for key, phrase in different.items() if key not in MAY_CHANGE}
+
+
 def check(folder: Path, config: Mapping[str, Any], top: Path | None = None) -> None:
     """Refuses a folder that holds anything but this very run. `top` is the --workdir that it lies in."""
     if (folder / "config.json").exists():
-        different = settings.differences(read_stored(folder / "config.json"), config, Config())
-        changed = [phrase for key, phrase in different.items() if key not in MAY_CHANGE]
-        if changed:
+        if changed := list(differences(folder / "config.json", config).values()):
             listed = "; ".join(changed[:5]) + (f"; and {len(changed) - 5} more" if len(changed) > 5 else "")
             command = [
                 "tokwm",
@@ -101,7 +123,7 @@ def claim(folder: Path, config: Mapping[str, Any]) -> None:
     check(folder, config)
     if not (folder / "config.json").exists():
         folder.mkdir(exist_ok=True)
-        files.write_json(folder / "config.json", config)
+        files.write_json(folder / "config.json", without_paths(config))
 
 
 def check_pretrained(folder: Path, origin: Mapping[str, Any]) -> None:

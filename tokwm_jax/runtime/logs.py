@@ -129,7 +129,13 @@ class MetricsLog:
         self._board.write_event(Event(wall_time=time.time(), step=step, **content))
         self._board.flush()
 
-    def close(self) -> None:
+    def close(self, finished: bool = True) -> None:
         self._board.close()
         if self.tracker:
-            self.tracker.close()
+            self.tracker.close(finished)
+
+    def __enter__(self) -> "MetricsLog":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.close(finished=failure is None)

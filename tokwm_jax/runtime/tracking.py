@@ -39,5 +39,6 @@ class Tracker:
     def plot(self, scalars: Mapping[str, float], step: int) -> None:
         self._run.log({**scalars, "step": step})
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, finished: bool) -> None:
+        """A run that diverged or was stopped shows as failed, until a resume finishes it."""
+        self._run.finish(exit_code=0 if finished else 1)

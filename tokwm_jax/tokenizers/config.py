@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tokwm_jax.core import limits
 from tokwm_jax.core.settings import chosen, stated
 
 
@@ -20,7 +21,9 @@ class TokenizerConfig:
     channels: int = chosen(
         128, "channels of the map (21x21 for Atari); the stage before has half", at_least=2
     )
-    blocks: int = chosen(2, "residual 3x3 convolution blocks on the map, each way", at_least=0)
+    blocks: int = chosen(
+        2, "residual 3x3 convolution blocks on the map, each way", at_least=0, at_most=limits.LAYERS
+    )
     decoder_context: bool = chosen(
         False, "the decoder also sees a patch's position and the whole frame's codes"
     )

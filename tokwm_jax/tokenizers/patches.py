@@ -173,6 +173,10 @@ class Patches(Tokenizer):
         _, patches = self._cut(book.backgrounds, frames)
         return (jnp.square(patches - book.pictures[tokens]).sum(-1) > book.radius).any(-1)
 
+    def has_room(self, weights: Tree, share: float) -> bool:
+        book = Dictionary(**weights)
+        return self.codes - int(book.used) >= max(int(share * (self.codes - int(book.fitted))), 1)
+
     def grow(self, weights: Tree, frames: np.ndarray, share: float) -> dict[str, Tree] | None:
         book = Dictionary(**jax.device_get(weights))
         used, most = int(book.used), int(book.fitted + share * (self.codes - book.fitted))

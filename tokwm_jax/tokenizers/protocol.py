@@ -91,6 +91,10 @@ class Tokenizer(abc.ABC):
         """bool [B]: whether a frame holds something that its tokens do not cover."""
         return jnp.zeros(len(frames), bool)
 
+    def has_room(self, weights: Tree, share: float) -> bool:
+        """Whether that `share` of the spare codes is still free."""
+        return True
+
     def grow(self, weights: Tree, frames: np.ndarray, share: float) -> dict[str, Tree] | None:
         """Weights with codes for what is novel, within `share` of the spare ones. None if it adds none."""
         return None

@@ -1,0 +1,63 @@
+"""What a Minari dataset says of the environment that made it, read as plain JSON."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokwm_jax.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+FRAME_SKIP = 4
+
+
+class Origin(NamedTuple):
+    """None is what the dataset does not say."""
+
+    env: str | None = None  # the environment's id
+    game: str | None = None  # our name for it, if it is Atari's or MinAtar's
+    actions: int | None = None
+
+
+def _frame_skip(spec: dict[str, Any]) -> Any:
+    """The emulator's, times that of any wrapper that skips frames. A range is not one number."""
+    skip = spec["kwargs"].get("frameskip", FRAME_SKIP)
+    for wrapper in spec.get("additional_wrappers") or ():
+        given = wrapper.get("kwargs") or {}
+        skip = skip * given.get("frame_skip", given.get("skip", 1)) if isinstance(skip, int) else skip
+    return skip
+
+
+def _game(spec: dict[str, Any]) -> str | None:
+    if str(spec["entry_point"]).startswith("ale_py"):
+        if (skip := _frame_skip(spec)) != FRAME_SKIP:
+            raise InputError(f"its frame skip is {skip}, and the agent's is {FRAME_SKIP}")
+        if variant := [name for name in ("mode", "difficulty") if spec["kwargs"].get(name)]:
+            raise InputError(
+                f"its {variant[0]} is {spec['kwargs'][variant[0]]}, and the agent plays the default"
+            )
+        return spec["kwargs"]["game"]
+    return f"minatar:{spec['kwargs']['game']}" if str(spec["entry_point"]).startswith("minatar") else None
+
+
+def origin(folder: Path) -> Origin:
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    if not {"observation_space", "action_space"} <= set(metadata):
+        raise InputError(
+            "it does not store its spaces, and Minari would run its environment's code to find them"
+        )
+    actions = json.loads(metadata["action_space"]).get("n")
+    if not metadata.get("env_spec"):
+        return Origin(actions=actions)
+    spec = json.loads(metadata["env_spec"])
+    return Origin(spec["id"], _game(spec), actions)
+
+
+def warn_if_lossy(folder: Path) -> None:
+    if json.loads((folder / "metadata.json").read_bytes()).get("jpeg_encoding"):
+        log.warning(
+            "%s keeps pictures as JPEG, so their colours are not quite the game's; "
+            "record with jpeg_encoding=False to keep them",
+            folder.parent,
+        )
