@@ -13,6 +13,7 @@ from tests.test_stored import STORED
 from tokwm_jax.analysis import figure_data, metrics, runs
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.types import AgentState
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import growth, saved
 from tokwm_jax.runs.config import resolve
@@ -119,6 +120,10 @@ def test_a_baseline_takes_over_all_that_it_stored():
         ([f"--from={OLD}", "--checkpoint=after_game_1"], "would not be rehearsed"),
         ([f"--from={STORED / 'clear'}", "--config.steps_per_game=1e12"], "at most 1000000000"),
         ([f"--from={STORED / 'clear'}", "--config.steps_per_game=1e9"], "the run needs about"),
+        (
+            ["--from=shipped:atari", "--config.games=Alien", "--config.pretrain.steps_per_game=1e9"],
+            "needs about",
+        ),
         (["--config=smoke", "--config.earlier.steps=64"], "give that as --from"),
         (["--config=smoke", "--checkpoint=best"], "goes with --from"),
     ],
@@ -174,3 +179,11 @@ def test_the_random_play_of_a_new_game_is_charged_and_a_halved_source_is_recorde
     facts = source.past(config, pretrained.load(source.folder, config)).facts
     assert facts["random_steps"] == 320 and facts["half"]
     assert runs.read(source.folder)._replace(grown=facts).offline_steps == 72_000 + 320
+
+
+def test_an_agent_of_ones_own_does_not_lose_its_other_state_in_silence():
+    config = resolve("smoke", {"agent": "examples.table_agent:make"})
+    source = growth.Source(OLD, "best", config, 64, {"params": np.ones(2)}, whole=False)
+    assert source._inherit(config, AgentState(np.zeros(2), (), ())).params.tolist() == [1, 1]
+    with pytest.raises(InputError, match="also has `training` or `host` state"):
+        source._inherit(config, AgentState(np.zeros(2), (), np.zeros(3)))

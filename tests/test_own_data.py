@@ -21,7 +21,7 @@ from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime.dataset import Dataset
 
 GOOD = {
-    "frames": np.tile(np.uint8([[0, 9, 0], [50, 9, 0], [100, 9, 0]])[:, None, None], (1, 90, 120, 1)),
+    "frames": np.tile(np.uint8([[0, 9, 0], [50, 9, 0], [100, 9, 0]])[:, None, None], (1, 84, 84, 1)),
     "actions": np.array([2, 1]),
     "rewards": np.array([0.5, -2]),
     "terminations": np.array([False, True]),
@@ -57,7 +57,7 @@ def test_a_minari_dataset_gives_the_same_rows(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     buffer = minari.data_collector.EpisodeBuffer(None, None, None, *GOOD.values(), truncations=[False] * 2)
     spaces = {
-        "observation_space": gymnasium.spaces.Box(0, 255, (90, 120, 3), np.uint8),
+        "observation_space": gymnasium.spaces.Box(0, 255, (84, 84, 3), np.uint8),
         "action_space": gymnasium.spaces.Discrete(3),
     }
     minari.create_dataset_from_buffers("mine-v0", [buffer] * 2, **spaces, jpeg_encoding=False)
@@ -92,7 +92,11 @@ def test_a_recording_holds_each_episode_as_it_was_played(tmp_path):
         ({"frames": GOOD["frames"][:, None, ..., 0].repeat(4, 1)}, "grey or stacked"),
         ({"frames": GOOD["frames"][:, None].repeat(4, 1)}, "grey or stacked"),
         ({"frames": GOOD["frames"][..., [0, 0, 0]]}, "frames are grey, and probe:catch is seen in colour"),
-        ({"frames": GOOD["frames"][:, :20]}, "is seen at [84, 84, 3]"),
+        ({"frames": GOOD["frames"][:, :20]}, "own screen nor [84, 84, 3]"),
+        (
+            {"frames": np.tile(np.uint8([[0, 1, 2], [1, 2, 3], [2, 3, 4]])[..., None, None], (84, 84))},
+            "are grey",
+        ),
         ({"truncations": np.array([True, False])}, "goes on after a time limit"),
         ({"game": "Krull"}, "it is of Krull"),
         ({"format": 99}, "upgrade"),
@@ -182,6 +186,16 @@ def test_a_gymnasium_games_observations_are_drawn_as_they_are_live(name):
     assert (painter.frames(live, drawn=True) == live).all()
 
 
+def test_a_game_that_is_seen_by_its_rendering_takes_renderings_and_nothing_else():
+    painter, screen = (
+        Painter("gym:CartPole-v1", "auto"),
+        np.full((2, 400, 600, 4), (10, 20, 30, 255), np.uint8),
+    )
+    assert painter.frames(screen, drawn=False)[:, 0, 0].tolist() == [[10, 20, 30]] * 2
+    with pytest.raises(InputError, match="the agent sees its rendering"):
+        painter.frames(screen[:, :7, :7, :3], drawn=False)
+
+
 @pytest.mark.parametrize("stamp, ids", [({}, [4, 3]), ({"format": 2}, [4, 3]), ({"format": 1}, [3, 4])])
 def test_minatars_own_planes_and_action_numbers_are_read_and_so_are_our_old_recordings(stamp, ids, tmp_path):
     """MinAtar's Breakout has left before right. Format 1 had ALE's order, in which RIGHT is 3 and LEFT 4."""
@@ -223,7 +237,7 @@ def test_a_minari_dataset_must_be_of_the_same_game_and_protocol(
         with pytest.raises(InputError, match=message):
             own_data.check(config)
         return
-    own_data.check(config)
+    assert own_data.check(config).pretrain.steps_per_game == 6  # what a dry run counts
     assert len(warnings) == 1 and "jpeg_encoding=False" in warnings[0]
     path = tmp_path / "mine-v0" / "data" / "metadata.json"
     path.write_text(

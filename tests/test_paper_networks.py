@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import KEY, randomised, tiny
-from tokwm_jax.core.errors import InputError
 from tokwm_jax.nets import positions
 from tokwm_jax.nets.pooling import AttentionPool
 from tokwm_jax.nets.transformer import Transformer
 from tokwm_jax.nets.world_model import Logits
+from tokwm_jax.runs.config import resolve
 from tokwm_jax.tokenizers import kinds
 from tokwm_jax.tokenizers.config import TokenizerConfig
 
@@ -78,10 +78,10 @@ def test_with_a_bias_a_step_against_the_cache_equals_one_pass():
     assert np.abs(apply(weights, x, first)[0] - whole).max() > 0.01
 
 
-@pytest.mark.parametrize("changes", [{"tokenizer__kind": "patches"}, {"tokenizer__kind": "tracks"}])
-def test_a_bias_that_no_network_would_read_is_refused(changes):
-    with pytest.raises(InputError, match="relative_bias need the paper's networks"):
-        tiny(model__relative_bias=True, **changes)
+@pytest.mark.parametrize("kind", ["patches", "tracks"])
+def test_a_config_file_that_starts_from_paper_may_choose_another_tokenizer(kind, tmp_path):
+    (tmp_path / "mine.py").write_text(f"def get_config():\n    return {{'tokenizer.kind': {kind!r}}}\n")
+    assert resolve(str(tmp_path / "mine.py")).tokenizer.kind == kind
 
 
 def test_pooling_is_multi_head_attention_with_the_same_weights():

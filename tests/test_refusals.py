@@ -59,7 +59,7 @@ def test_a_setting_of_ones_own_that_nothing_reads(tmp_path, capsys):
     flags = [f"--config.{key}={value}" for key, value in tiles.items()]
     for command in (
         ["pretrain", "--config=smoke", *flags, f"--workdir={tmp_path / 'out'}"],
-        write_study(tmp_path, {"a": tiles, "b": {"agent": "random"}}),
+        [*write_study(tmp_path, {"a": tiles, "b": {"agent": "random"}}), "--arms=a"],
     ):
         assert main(command) == 2 and not (tmp_path / "out").exists()
         assert "reads extra.sied when it is made; they read extra.side" in capsys.readouterr().err

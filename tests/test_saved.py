@@ -61,7 +61,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    return tokwm_jax.load_run(str(folder))
+    return tokwm_jax.load_run(str(folder), trust_code=True)
 
 
 def catching(steps):
@@ -96,7 +96,7 @@ def test_tokenize_and_decode_keep_leading_axes(run):
 def test_imagine_is_the_imagination_that_training_uses(run, folder):
     """From the same real frames and random numbers, step by step and as one scan."""
 
-    frames, loaded = catching(2), saved.load(folder)
+    frames, loaded = catching(2), saved.load(folder, trust_code=True)
     found = run.imagine("probe:catch", frames, [1], horizon=5, seed=3)
     rows = random_windows(1, 4, 442).rows
     rows.tokens[0, 2:], rows.first[0], rows.action[0, 2] = run.tokenize(frames), [1, 1, 1, 0], 3
@@ -137,7 +137,7 @@ def test_the_api_names_bad_input(run, call, message):
 
 
 def test_evaluate_scores_a_boundary_and_records_it(folder, tmp_path, capsys):
-    command = ["evaluate", str(folder), "--checkpoint=after_game_1", "--episodes=3", "--json"]
+    command = ["evaluate", str(folder), "--checkpoint=after_game_1", "--episodes=3", "--json", "--trust-code"]
     assert main([*command, f"--games=probe:catch,{OWN}", f"--video={tmp_path / 'new' / 'a.gif'}"]) == 0
     found = json.loads(capsys.readouterr().out)
     returns = found["games"][OWN]["returns"]
@@ -167,7 +167,7 @@ def test_an_mp4_holds_every_frame(tmp_path):
 
 def test_play_writes_a_gif_where_there_is_no_screen(folder, monkeypatch):
     monkeypatch.setattr(window, "has_screen", lambda: False)
-    assert main(["play", str(folder), "--steps=5"]) == 0
+    assert main(["play", str(folder), "--steps=5", "--trust-code"]) == 0
     with Image.open(folder / "play.gif") as picture:
         assert picture.n_frames == 15
 
@@ -176,7 +176,7 @@ def test_the_keys_drive_the_session(folder, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     import pygame
 
-    loaded = saved.load(folder)
+    loaded = saved.load(folder, trust_code=True)
     chosen = [(loaded.game(name), loaded.task(name)) for name in ("probe:catch", "SpaceInvaders")]
     session, seen = (
         Session(Simulator(loaded.agent, loaded.params), chosen, EnvOptions(1, 0, 0, 99, False), 9),
@@ -201,7 +201,7 @@ def test_the_keys_drive_the_session(folder, monkeypatch):
 
 def test_a_change_of_game_closes_no_environment(folder, monkeypatch):
     """Closing one that draws with pygame would close the viewer's window too."""
-    loaded, closed = saved.load(folder), []
+    loaded, closed = saved.load(folder, trust_code=True), []
     chosen = [(loaded.game(name), loaded.task(name)) for name in (OWN, "probe:catch")]
     gc.collect()
     monkeypatch.setattr(gymnasium.Env, "close", lambda env: closed.append(type(env)))

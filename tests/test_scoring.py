@@ -79,9 +79,12 @@ def rows(*steps):
 
 
 def test_raw_points_do_not_outweigh_a_normalised_score_for_best():
-    """Losing 0.9 of catch is worse than gaining a tenth on a game that counts in thousands."""
+    """Losing 0.9 of catch is worse than gaining a tenth of the range of a game that counts in thousands."""
+    start = {"probe:catch": 0, "gym:Big": 0}
     first, second = {"probe:catch": 10, "gym:Big": 9000}, {"probe:catch": 1, "gym:Big": 10_000}
-    assert best.step_of(rows(first, second)) == 0 and best.step_of(rows(second, first, first)) == 1
+    assert (
+        best.step_of(rows(start, first, second)) == 1 and best.step_of(rows(start, second, first, first)) == 2
+    )
     assert best.step_of(rows({"gym:Big": -5}, {"gym:Big": 0}, {"gym:Big": -1})) == 1
 
 

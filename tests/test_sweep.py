@@ -66,8 +66,10 @@ def test_each_seed_has_its_own_pretraining_which_its_arms_share(tmp_path):
     ]
 
 
-def test_a_study_that_release_0_2_0_began_keeps_its_preset_and_its_shared_pretraining(tmp_path):
-    write_study(tmp_path, {"a": {}}, config="gpu", overrides={})
+@pytest.mark.parametrize("source", ["gpu", "mine.py"])
+def test_a_study_that_release_0_2_0_began_keeps_its_preset_and_its_shared_pretraining(source, tmp_path):
+    (tmp_path / "mine.py").write_text("import tokwm_jax\nget_config = lambda: tokwm_jax.get_config('gpu')\n")
+    write_study(tmp_path, {"a": {}}, config=source, overrides={})
     stored = json.loads((ROOT / "tests" / "stored" / "gpu_0_2_0.json").read_text())
     (tmp_path / "out" / "a" / "seed0").mkdir(parents=True)
     (tmp_path / "out" / "a" / "seed0" / "config.json").write_text(json.dumps(stored["config"]))

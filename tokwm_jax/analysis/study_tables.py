@@ -80,7 +80,7 @@ def headline(comparison: Mapping[str, Any]) -> Table:
     )
     if any(figures["quoted"] for _, _, figures in rows_of(comparison)):
         note += " Quoted figures are the paper's, on Atari, under other protocols and budgets: they are no"
-        note += " like-for-like comparison."
+        note += " like-for-like comparison, and their ± is the paper's own."
     if seen := [arm["label"] for _, arm in arms_of(comparison) if arm["pretrained_on_its_games"]]:
         note += f" Z is not strictly zero-shot for {', '.join(seen)}, whose pretraining saw these games."
     if cycles_in(comparison) > 1:

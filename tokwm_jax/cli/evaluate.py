@@ -12,7 +12,7 @@ from tokwm_jax.core import devices, scores, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.protocol.episodes import Recorder
 from tokwm_jax.protocol.evaluate import Match, play
-from tokwm_jax.runs import saved
+from tokwm_jax.runs import plan, saved
 from tokwm_jax.viewer import video
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,10 @@ def run(options: argparse.Namespace) -> None:
     if options.mode == "aware" and (others := [name for name in chosen if name not in config.distinct_games]):
         raise InputError(f"the run did not play {others[0]}, so that has no task id; drop --mode")
     episodes = options.episodes or config.evaluation.episodes
+    if episodes * plan.EMULATOR_BYTES > plan.host_memory():
+        raise InputError(
+            f"{episodes:,} episodes are played at once, and would not fit in memory; ask for fewer"
+        )
     limit = options.max_steps or config.evaluation.max_steps
 
     results: dict[str, Any] = {}

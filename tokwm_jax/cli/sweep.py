@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tokwm_jax.analysis import tables
 from tokwm_jax.cli import report
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.runs import advance, extras, slurm, study, study_cost
+from tokwm_jax.runs.config import Config
 from tokwm_jax.runs.study import Job
 from tokwm_jax.runtime import checkpoint, interrupt
 
@@ -41,8 +42,10 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     for job in jobs:
         if not job.finished:
             job.check()
-    if not options.arms:  # a setting for every arm may be meant for one that is not chosen
-        _check_extras(jobs)
+    _check_extras(
+        jobs,
+        lambda: study.load(options.study, folder, overrides, [], [jobs[-1].config.seed], options.trust_code),
+    )
     if options.slurm:
         slurm.submit([job for job in jobs if not job.finished], folder, options.sbatch, options.dry_run)
     if options.slurm or options.dry_run:
@@ -59,12 +62,16 @@ def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:
             report.report([folder])
 
 
-def _check_extras(jobs: Sequence[Job]) -> None:
-    """Each must be read in some arm. A study that has begun was checked then."""
-    arms = {job.folder.parent: job.config for job in jobs if not job.pretrains and job.config.extra}
-    if not any((job.folder / "config.json").exists() for job in jobs):
-        asked = set[str]().union(*map(extras.asked_for, arms.values()))
-        extras.require_read([name for config in arms.values() for name in config.extra], asked)
+def _check_extras(chosen: Sequence[Job], every_arm: Callable[[], Sequence[Job]]) -> None:
+    """Each must be read in some arm, chosen or not. An arm that has begun was checked then."""
+
+    def with_extras(jobs: Sequence[Job]) -> dict[Path, Config]:
+        return {job.folder.parent: job.config for job in jobs if not job.pretrains and job.config.extra}
+
+    fresh = [config for arm, config in with_extras(chosen).items() if not any(arm.glob("seed*/config.json"))]
+    if fresh:
+        asked = set[str]().union(*map(extras.asked_for, with_extras(every_arm()).values()))
+        extras.require_read([name for config in fresh for name in config.extra], asked)
 
 
 def _show(jobs: Sequence[Job], folder: Path, as_json: bool, cost: study_cost.Cost | None = None) -> None:

@@ -79,7 +79,7 @@ def _check_extras(config: Config, source: str | Path, overrides: Mapping[str, st
 
 
 def _show_plan(training: Training, as_json: bool) -> None:
-    stages = training.config, training.pretrains, training.online
+    stages = training.counted, training.pretrains, training.online
     needs, counted = plan.make(*stages), work.count(*stages)
     shown = needs._replace(steps=needs.steps | training.meeting_steps())
     if as_json:

@@ -88,6 +88,11 @@ def scale(game: str) -> str | None:
     return next((meaning for meaning, games in SCALES.items() if game in games), None)
 
 
+def references(game: str) -> tuple[float, float] | None:
+    """The scores that count as 0 and 1, if it has them."""
+    return next((games[game] for games in SCALES.values() if game in games), None)
+
+
 def cut_short(game: str, cut: Sequence[bool] | None) -> bool:
     """Whether a time limit ended most episodes. The humans played whole games, and a Pong that is stopped
     before it is lost would be halfway to them."""
@@ -96,7 +101,7 @@ def cut_short(game: str, cut: Sequence[bool] | None) -> bool:
 
 def normalised(game: str, score: float, cut: Sequence[bool] | None = None) -> float | None:
     """`cut` says of each episode whether a time limit ended it."""
-    if (meaning := scale(game)) is None or cut_short(game, cut):
+    if (known := references(game)) is None or cut_short(game, cut):
         return None
-    low, high = SCALES[meaning][game]
+    low, high = known
     return (score - low) / (high - low)

@@ -11,6 +11,7 @@ from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions
 from tokwm_jax.envs import games, gym, gym_sources, minatar, pictures
 
 PROCGEN_SCREEN = (64, 64)
+ATARI_SCREENS = ((210, 160), (214, 160), (230, 160), (250, 160))
 
 
 def _colour(picture: np.ndarray, game: str) -> np.ndarray:
@@ -30,11 +31,21 @@ def _colour(picture: np.ndarray, game: str) -> np.ndarray:
 
 def _screen(picture: np.ndarray, game: str) -> np.ndarray:
     colour = _colour(picture, game)
-    if game.startswith("procgen:") and colour.shape[:2] == PROCGEN_SCREEN:
+    size = colour.shape[:2]
+    if size == FRAME_SHAPE[:2]:
+        return colour
+    if game.startswith("procgen:") and size == PROCGEN_SCREEN:
         return pictures.to_frame(colour, 0, 255)
-    if min(colour.shape[:2]) < FRAME_SHAPE[0]:
-        raise InputError(f"its frames are {list(colour.shape)}, and {game} is seen at {list(FRAME_SHAPE)}")
-    return pictures.area_mean(colour)
+    if ":" not in game and size in ATARI_SCREENS:
+        return pictures.area_mean(colour)
+    raise InputError(
+        f"its frames are {list(colour.shape)}: neither {game}'s own screen nor {list(FRAME_SHAPE)}"
+    )
+
+
+def _is_grey(frames: np.ndarray) -> bool:
+    """In a stack of three grey frames, each channel becomes the one before it a step later."""
+    return not pictures.has_colour(frames) or bool((frames[1:, ..., :2] == frames[:-1, ..., 1:]).all())
 
 
 def _minatar(picture: np.ndarray, game: str) -> np.ndarray:
@@ -65,26 +76,32 @@ class Painter:
         self._shape, self._colourful = live.shape[1:], pictures.has_colour(live)
 
     def _like_gym(self, picture: str) -> Callable[[np.ndarray], np.ndarray]:
-        if self.source == "render":
-            return pictures.from_rendering
-        with contextlib.closing(gym.make(self._game.partition(":")[2])) as env:
-            draw, space = gym_sources.drawing(env, self.source, gym.is_strict(picture)), env.observation_space
-        box: Any = space if self.source == "observation" else space[self.source]  # type: ignore[index]
+        with contextlib.closing(gym.make(self._game.partition(":")[2], self.source == "render")) as env:
+            space: Any = env.observation_space
+            draw = gym_sources.drawing(env, self.source, gym.is_strict(picture))
+            env.reset(seed=0)
+            rendering = np.shape(env.render()) if self.source == "render" else None  # type: ignore[arg-type]
+        shape = rendering or (space if self.source == "observation" else space[self.source]).shape
 
-        def observed(array: np.ndarray) -> np.ndarray:
-            if array.shape == box.shape:
-                return draw(array if box is space else {self.source: array})
+        def shown(array: np.ndarray) -> np.ndarray:
+            if rendering and array.shape[:2] == rendering[:2]:
+                return pictures.from_rendering(array)
+            if array.shape == shape:
+                return draw(array if self.source == "observation" else {self.source: array})
             if array.shape == FRAME_SHAPE and array.dtype == np.uint8:
                 return array
-            raise InputError(f"its frames are {list(array.shape)}, and {self._game} shows {list(box.shape)}")
+            raise InputError(
+                f"its frames are {list(array.shape)}, and the agent sees "
+                f"{gym_sources.describe(self.source)}, {list(shape)}"
+            )
 
-        return observed
+        return shown
 
     def frames(self, recorded: np.ndarray, drawn: bool) -> np.ndarray:
         """Those that `evaluate --record` wrote are `drawn` already."""
         if drawn and recorded.shape[1:] == self._shape and recorded.dtype == np.uint8:
             return recorded
         frames = np.stack([self._draw(each) for each in recorded])
-        if self._colourful and not pictures.has_colour(frames):
+        if self._colourful and _is_grey(frames):
             raise InputError(f"its frames are grey, and {self._game} is seen in colour")
         return frames

@@ -25,7 +25,9 @@ def loads(config: Any) -> tuple[Load, ...]:
         return optim.piece_size(max(batch // (jax.local_device_count() * config.hosts), 1), piece)
 
     def shape(network: Any, queries: int, keys: int, biased: bool) -> Shape:
-        return Shape(network.heads, model.width // network.heads, queries, keys, biased)
+        return Shape(
+            network.heads, model.width // network.heads, queries, keys, biased and bool(tokenizer.grid)
+        )
 
     tokens, slots = tokenizer.tokens, tokenizer.tokens + 1
     window = (model.window + (model.window > 1)) * slots

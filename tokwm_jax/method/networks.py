@@ -52,18 +52,7 @@ class NetworksConfig:
         require_multiple("model.width", self.model.width, "twice model.heads", 2 * self.model.heads)
         require_multiple("model.width", self.model.width, "twice policy.heads", 2 * self.policy.heads)
         if self.tokenizer.kind in kinds.KINDS:  # a user's might start JAX, so it is tried later
-            tokenizer = kinds.make(self)
-            self.grid(tokenizer)
-            self.check_bias(tokenizer)
-
-    def check_bias(self, tokenizer: Tokenizer) -> None:
-        if not (self.model.relative_bias or self.policy.relative_bias):
-            return
-        if not tokenizer.grid or self.grid(tokenizer) or self.tracked(tokenizer):
-            raise InputError(
-                "model.relative_bias and policy.relative_bias need the paper's networks on tokens that tile "
-                "the frame: tokenizer.kind=vqvae, or patches with model.kind=sequence"
-            )
+            self.grid(kinds.make(self))
 
     def grid(self, tokenizer: Tokenizer) -> tuple[int, int] | None:
         """The tokens' rows and columns, if the networks are those for a grid."""
@@ -88,7 +77,6 @@ class Networks:
     def __init__(self, config: NetworksConfig, games: int) -> None:
         dtype: Any = devices.compute_dtype(config.precision)
         self.config, self.games, self.tokenizer = config, games, kinds.make(config)
-        config.check_bias(self.tokenizer)
         tokenizer, flash = self.tokenizer, config.attention_kernel() == "cudnn"
         self.conditioner = Conditioner(config.conditioner, games, tokenizer.codes, config.model.width)
         self.grid, film_actions = config.grid(tokenizer), config.conditioner.film_actions

@@ -35,7 +35,7 @@ class PolicyConfig:
     )
     surroundings: bool = chosen(False, "dense pooling also reads where the sprites lie from each other")
     relative_bias: bool = chosen(
-        False, "the per-frame encoder's attention has a learned bias for each offset between two tokens"
+        False, "where tokens tile the frame, the per-frame encoder has a learned bias for each offset"
     )
     smooth_places: bool = chosen(False, "the places' embeddings start as slow waves, and not at random")
     least_log_variance: float = chosen(

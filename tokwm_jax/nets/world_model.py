@@ -1,6 +1,7 @@
 """The world model. A time step is a frame's tokens and the action; one pass predicts the whole next frame."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,7 +38,10 @@ class ModelConfig:
     dropout: float = stated(0.2, "dropout on each residual branch, in training", at_least=0, below=1)
     action_everywhere: bool = chosen(False, "add the action's embedding to every token")
     copy_logit: bool = chosen(False, "give each token a learned extra logit for staying as it is")
-    relative_bias: bool = chosen(False, "attention has a learned bias for each offset between two tokens")
+    relative_bias: bool = chosen(
+        False, "where tokens tile the frame, attention has a learned bias for each offset"
+    )
+    local_reward: bool = chosen(False, "the reward head reads each token and sums, and not the action's slot")
     change_together: bool = chosen(
         False, "in a dream, one random number decides for all of a frame's tokens whether they change"
     )
@@ -155,7 +159,11 @@ class WorldModel(nn.Module):
         frame, action = x[:, :, :-1], x[:, :, -1]
 
         logits = self.head(self.config.copy_logit, self.dtype, "token_head")(frame, tokens)
-        reward = Mlp(1, dtype=self.dtype, name="reward_head")(action)
+        reward_head = Mlp(1, dtype=self.dtype, name="reward_head")
+        if self.config.local_reward:
+            reward = reward_head(frame).sum(2) / math.sqrt(frame.shape[2])
+        else:
+            reward = reward_head(action)
         # Episodes rarely end, so the done head starts near a hazard of 0.001.
         done = Mlp(1, start=-3.0, dtype=self.dtype, name="done_head")(action)
         present = tokens if self.config.change_together else None

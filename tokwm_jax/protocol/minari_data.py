@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ class Origin(NamedTuple):
     env: str | None = None  # the environment's id
     game: str | None = None  # our name for it, if it is Atari's or MinAtar's
     actions: int | None = None
+    unlike: str | None = None  # how its Atari differs from ours
 
 
 def _frame_skip(spec: dict[str, Any]) -> Any:
@@ -29,16 +31,11 @@ def _frame_skip(spec: dict[str, Any]) -> Any:
     return skip
 
 
-def _game(spec: dict[str, Any]) -> str | None:
-    if str(spec["entry_point"]).startswith("ale_py"):
-        if (skip := _frame_skip(spec)) != FRAME_SKIP:
-            raise InputError(f"its frame skip is {skip}, and the agent's is {FRAME_SKIP}")
-        if variant := [name for name in ("mode", "difficulty") if spec["kwargs"].get(name)]:
-            raise InputError(
-                f"its {variant[0]} is {spec['kwargs'][variant[0]]}, and the agent plays the default"
-            )
-        return spec["kwargs"]["game"]
-    return f"minatar:{spec['kwargs']['game']}" if str(spec["entry_point"]).startswith("minatar") else None
+def _unlike(spec: dict[str, Any]) -> str | None:
+    if (skip := _frame_skip(spec)) != FRAME_SKIP:
+        return f"its frame skip is {skip}, and the agent's is {FRAME_SKIP}"
+    variant = next((name for name in ("mode", "difficulty") if spec["kwargs"].get(name)), None)
+    return variant and f"its {variant} is {spec['kwargs'][variant]}, and the agent plays the default"
 
 
 def origin(folder: Path) -> Origin:
@@ -51,11 +48,22 @@ def origin(folder: Path) -> Origin:
     if not metadata.get("env_spec"):
         return Origin(actions=actions)
     spec = json.loads(metadata["env_spec"])
-    return Origin(spec["id"], _game(spec), actions)
+    if str(spec["entry_point"]).startswith("ale_py"):
+        return Origin(spec["id"], spec["kwargs"]["game"], actions, _unlike(spec))
+    if str(spec["entry_point"]).startswith("minatar"):
+        return Origin(spec["id"], f"minatar:{spec['kwargs']['game']}", actions)
+    return Origin(spec["id"], None, actions)
 
 
 def warn_if_lossy(folder: Path) -> None:
-    if json.loads((folder / "metadata.json").read_bytes()).get("jpeg_encoding"):
+    """Minari compresses the spaces that it takes for pictures, unless told not to."""
+    from minari.dataset.minari_storage import is_image_space
+    from minari.serialization import deserialize_space
+
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    space = deserialize_space(metadata["observation_space"])
+    parts = space.values() if isinstance(space, Mapping) else [space]
+    if metadata.get("jpeg_encoding", True) and any(map(is_image_space, parts)):
         log.warning(
             "%s keeps pictures as JPEG, so their colours are not quite the game's; "
             "record with jpeg_encoding=False to keep them",

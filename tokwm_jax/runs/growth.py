@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from tokwm_jax.analysis import runs
@@ -97,8 +98,6 @@ class Source(NamedTuple):
 
     def _check_taken_over(self, folder: Path) -> None:
         """A run that has begun stays with the weights that it grew from."""
-        if not checkpoint.Checkpoints(folder / "checkpoints" / "latest").numbered():
-            return
         began = files.read_json(folder / "provenance.json").get("from", {})
         same_run = began.get("ancestor", self.ancestor) == self.ancestor
         if began.get("weights_sha256") != self.weights_sha256 or not same_run:
@@ -136,9 +135,11 @@ class Source(NamedTuple):
         different = settings.differences(dataclasses.asdict(self.config), dataclasses.asdict(config))
         if changed := [phrase for key, phrase in different.items() if key.startswith(BINDING)]:
             raise InputError(f"the agent in {self.folder} does not fit: {'; '.join(changed[:5])}")
-        self._check_scoring(config, different)
-        self._check_memory(config)
-        self._check_taken_over(folder)
+        if checkpoint.Checkpoints(folder / "checkpoints" / "latest").numbered():
+            self._check_taken_over(folder)
+        else:
+            self._check_scoring(config, different)
+            self._check_memory(config)
         if not agents.needs_pretraining(config):
             return given
         if not given and not pretrained.find(self.folder):
@@ -171,6 +172,11 @@ class Source(NamedTuple):
 
     def _inherit(self, config: Config, fresh: AgentState) -> AgentState:
         """`fresh`, with all that the checkpoint holds."""
+        if not self.whole and self.step and config.agent not in agents.NAMES and jax.tree.leaves(fresh[1:]):
+            raise InputError(
+                f"{self.folder}'s checkpoint {self.name!r} holds weights alone, and {config.agent} also has "
+                "`training` or `host` state; grow from a run's latest checkpoint"
+            )
         arrays = {name: np.array(x) for name, x in checkpoint.named_arrays(fresh).items()}
         if not self.whole:
             log.info("Only weights are taken over, so the optimisers start anew")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Game
 from tokwm_jax.envs import games, minatar
@@ -56,6 +57,8 @@ def _pictures(found: Found, painter: Painter) -> np.ndarray:
 def _as_played(found: Found, game: Game, painter: Painter) -> Episode:
     """The episode as the live game would have shown it."""
     count, episode = len(game.ids), found.episode._replace(frames=_pictures(found, painter))
+    if found.minari and found.minari.unlike and not games.from_gym([game.name]):
+        raise InputError(found.minari.unlike)
     if found.minari and found.minari.actions not in (None, count):
         raise InputError(f"it was played with {found.minari.actions} actions, and {game.name} has {count}")
     if fault := episodes.fault(episode, count):
@@ -79,8 +82,12 @@ def _checked(config: Config) -> Iterator[tuple[str, Episode]]:
             raise InputError(f"{found.place}: {error}") from error
 
 
-def check(config: Config) -> None:
-    counts = collections.Counter(name for name, _ in _checked(config))
+def check(config: Config) -> Config:
+    """Gives the configuration as a plan must count it, with the episodes' own mean steps for each game."""
+    counts, steps = collections.Counter[str](), 0
+    for name, episode in _checked(config):
+        counts[name] += 1
+        steps += len(episode.frames)
     for name in config.pretraining_games:
         if counts[name] < 2 * config.hosts:
             raise InputError(
@@ -89,6 +96,7 @@ def check(config: Config) -> None:
             )
     if folder := episodes.minari_folder(_path(config)):
         minari_data.warn_if_lossy(folder)
+    return settings.replace(config, {"pretrain.steps_per_game": round(steps / len(counts))})
 
 
 def store(config: Config, game: Game, folder: Path) -> None:

@@ -235,15 +235,18 @@ def _piece_hint(key: str) -> str:
     return f", or lower {piece}, which leaves the result the same" if piece in FIELDS else ""
 
 
-def check_memory(plan: Plan) -> None:
-    host = host_memory()
-    if plan.host > host:
+def check_host_memory(needed: float) -> None:
+    if needed > (host := host_memory()):
         raise InputError(
-            f"the run needs about {in_bytes(plan.host)} of memory and {in_bytes(host)} is here; "
+            f"the run needs about {in_bytes(needed)} of memory and {in_bytes(host)} is here; "
             "lower replay_capacity, pretrain.steps_per_game, clear.reservoir, ewc.memory, "
             "env.unroll or the number of environments"
         )
-    on_cpu = (host - plan.host) / jax.local_device_count()
+
+
+def check_fits(plan: Plan, folder: Path) -> None:
+    check_host_memory(plan.host)
+    on_cpu = (host_memory() - plan.host) / jax.local_device_count()
     room = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", on_cpu)
     for key, size in plan.updates.items():
         if size > room:
@@ -251,10 +254,6 @@ def check_memory(plan: Plan) -> None:
                 f"an update needs about {in_bytes(size)} of memory and a device has {in_bytes(room)}; "
                 f"lower {key} or use smaller networks{_piece_hint(key)}"
             )
-
-
-def check_fits(plan: Plan, folder: Path) -> None:
-    check_memory(plan)
     existing = next(filter(Path.exists, (folder, *folder.resolve().parents)))
     # What an unfinished run has already written is part of the plan.
     ours = [folder / {"online": "checkpoints", "pretraining": "pretrain"}[stage] for stage in plan.steps]

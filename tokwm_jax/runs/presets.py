@@ -1,7 +1,9 @@
 """Presets, as departures from the defaults, which hold every value that the paper states."""
 
+import contextlib
 import functools
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 # What every preset for a CPU shares: small networks, and the aids that they need in order to learn.
@@ -439,5 +441,17 @@ RETUNED_AFTER_0_2: dict[str, dict[str, Any]] = {
     "paper": _BUDGETS,
     "gpu": _BUDGETS | _GPU_BUDGETS,
 }
+
+
+@contextlib.contextmanager
+def as_released(retuned: dict[str, dict[str, Any]]) -> Iterator[None]:
+    """Within it those presets are their older selves, also to a config file that starts from one."""
+    current = dict(PRESETS)
+    PRESETS.update(retuned)
+    try:
+        yield
+    finally:
+        PRESETS.update(current)
+
 
 NOTICES = {"smoke": "The smoke preset only checks that every stage runs. It learns nothing."}

@@ -110,15 +110,14 @@ def unseen() -> Study:
 
 def paper_small() -> Study:
     """The paper's own networks, one game a run."""
-    arms: dict[str, dict[str, Any]] = {
-        f"{game}_paper": {"games": f"minatar:{game}"} for game in ("space_invaders", "breakout", "freeway")
-    }
-    # Its cars make more patches, dithering never crosses its road, and its long episodes hardly vary.
-    arms["freeway_paper"] |= {
-        "tokenizer.codes": 384,
-        "pretrain.hold": 16.0,
-        "evaluation.episodes": 8,
-        "evaluation.just_trained_episodes": 16,
+    arms: dict[str, dict[str, Any]] = {"space_invaders_paper": {"games": "minatar:space_invaders"}}
+    # A reward head on the action's slot pays for a ball that a dream has lost. And the policy settles early.
+    arms["breakout_paper"] = {
+        "games": "minatar:breakout",
+        "steps_per_game": 64_000,
+        "model.local_reward": True,
+        "imagine.advantage_floor": 0.8,
+        "imagine.critic_weight": 0.125,
     }
     # On plain pixel error, the codes would go to the ring and not to the boxers.
     arms["Boxing_paper"] = {
@@ -135,7 +134,7 @@ def paper_small() -> Study:
 def ladder() -> Study:
     """From the paper read literally to `paper_small`. Each arm has its own rung and all those before it.
 
-    The last rung is `paper_small`'s own `breakout_paper`. `patches` is that with exact tokens.
+    The last rung is `paper_small`'s own `space_invaders_paper`. `patches` is that with exact tokens.
     """
     lacking = {key: FIELDS[key].default for rung in LADDER.values() for key in rung}
     arms = {"literal": dict(lacking)}
@@ -143,7 +142,7 @@ def ladder() -> Study:
         lacking = {key: value for key, value in lacking.items() if key not in rung}
         arms[name] = lacking
     arms["patches"] = {"tokenizer.kind": "patches", "tokenizer.patch": 2, "model.kind": "sequence"}
-    overrides = {"games": "minatar:breakout"}
+    overrides = {"games": "minatar:space_invaders"}
     return {"config": "paper_small", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
 
 

@@ -17,8 +17,8 @@ from tokwm_jax.core.types import FIRST_PICTURE_RULE
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import agents, parts, trust, workdir
-from tokwm_jax.runs.config import FIELDS, Config, resolve
-from tokwm_jax.runs.presets import PRESETS, RETUNED, RETUNED_AFTER_0_2
+from tokwm_jax.runs.config import Config, resolve
+from tokwm_jax.runs.presets import PRESETS, RETUNED, RETUNED_AFTER_0_2, as_released
 from tokwm_jax.runs.studies import STUDIES, table_4
 from tokwm_jax.runtime import files, imports
 
@@ -188,27 +188,26 @@ def load(
     if _began_without(root, "model.relative_bias"):
         study.setdefault("pretraining_seed", 0)
         retuned = RETUNED if is_old else RETUNED_AFTER_0_2
-    began_with = (
-        {key: FIELDS[key].default for key in PRESETS[source]} | retuned[source] if source in retuned else {}
-    )
     if is_old and study["arms"] == STUDIES["atari"]()["arms"]:
         study["arms"] = table_4({})  # as release 0.1.0 had them
+
+    def configured(changes: Mapping[str, Any]) -> Config:
+        with as_released(retuned):
+            return resolve(source, changes)
+
     for seed in seeds or study["seeds"]:
         for name in arms or study["arms"]:
             changes = (
-                began_with
-                | settings.flatten(study["overrides"])
-                | settings.flatten(study["arms"][name])
-                | dict(overrides)
+                settings.flatten(study["overrides"]) | settings.flatten(study["arms"][name]) | dict(overrides)
             )
             try:
                 if "seed" in changes:
                     raise InputError("seed is the sweep's to set; use --seeds, or the study's seeds")
-                config = resolve(source, changes | {"seed": seed})
+                config = configured(changes | {"seed": seed})
                 trust.check(config, source, trust_code, trust.named(config, source, changes))
                 if is_old and games.from_gym(config.games + config.pretrain.games):
                     changes = {"env.picture": FIRST_PICTURE_RULE} | changes
-                    config = resolve(source, changes | {"seed": seed})
+                    config = configured(changes | {"seed": seed})
                 if config.hosts > 1:
                     raise InputError("a sweep gives each run one host")
                 if parts.own(config):
@@ -221,7 +220,7 @@ def load(
                 command = _command("continual", root / place, config)
                 if agents.needs_pretraining(config):
                     own = {"seed": study.get("pretraining_seed", config.seed)}
-                    shared = _pretraining(root, resolve(source, changes | own))
+                    shared = _pretraining(root, configured(changes | own))
                     shared = jobs.setdefault(shared.name, shared)
                     command.append(f"--pretrained={shared.folder}")
             except InputError as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokwm_jax.core import devices
-from tokwm_jax.runs import plan, work
+from tokwm_jax.runs import own_data, plan, work
 from tokwm_jax.runs.study import Job
 
 
@@ -23,7 +23,8 @@ class Cost(NamedTuple):
 
 
 def _of(job: Job) -> Cost:
-    stages = dataclasses.replace(job.config, attention="xla"), job.pretrains, not job.pretrains
+    config = own_data.check(job.config) if job.pretrains and job.config.pretrain.data else job.config
+    stages = dataclasses.replace(config, attention="xla"), job.pretrains, not job.pretrains
     needs, counted = plan.make(*stages), work.count(*stages)
     return Cost(
         pretrainings=int(job.pretrains),

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
@@ -66,12 +67,15 @@ class Training:
         )  # the folder has the pretraining
         self.pretrains = bool(self.own and not has_pretrained)
         self.finished = hosts.gather((self.folder / "run.json").exists()).all() if online else has_pretrained
+        self.counted = config  # for plans: with the steps that a user's own episodes really have
         with hosts.together():
             self.kernel = agents.attention_kernel(config, self.own)
             self.model = self._check(top, given)
             self._source, self.past = source if not has_begun else None, None
             if self._source:
-                plan.check_memory(plan.make(config, self.pretrains, online))  # before the agent is built
+                # Taking over builds the agent, and holds a new game's random play twice over.
+                frames = 2 * self._source.meeting_steps(config, self.model) * math.prod(config.frame)
+                plan.check_host_memory(plan.make(config, self.pretrains, online).host + frames)
                 self.past = self._source.past(config, self.model)
         hosts.require_same(repr((online, config)), "their command or settings")
         if config.attention == "auto" and np.ptp(hosts.gather(int(self.kernel == "cudnn"))):
@@ -110,7 +114,7 @@ class Training:
             workdir.check(folder / "pretrain", workdir.pretraining_settings(config), top)
         stored = all(_data_of(folder / "pretrain", name).exists() for name in config.pretraining_games)
         if config.pretrain.data and self.pretrains and not stored:
-            own_data.check(config)
+            self.counted = own_data.check(config)
         model = pretrained.load(given, config) if given else None
         if model:
             workdir.check_pretrained(folder, pretrained.origin(model))
@@ -148,7 +152,7 @@ class Training:
                         f"{folder} began with a pretrained model that it does not hold; "
                         "pass it as --pretrained"
                     )
-                plan.check_fits(plan.make(config, self.pretrains, self.online), folder)
+                plan.check_fits(plan.make(self.counted, self.pretrains, self.online), folder)
                 held.enter_context(workdir.locked(folder))
             held.enter_context(compiling.announced())
             held.enter_context(devices.products(config.precision))
