@@ -26,6 +26,7 @@ LINKS = (
 )
 
 TABLES: dict[str, Callable[[], Table]] = {
+    "paper small": score_tables.paper_small,
     "imagination": score_tables.imagination,
     "imagination on atari": score_tables.imagination_on_atari,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),

@@ -96,6 +96,23 @@ def imagination_on_atari() -> Table:
     return ["Atari", *DREAMS], [_dreams(game, 0) for game in LEARNABLE]
 
 
+def paper_small() -> Table:
+    rows = []
+    for name in "breakout", "space_invaders":
+        game, seeds = f"minatar:{name}", summaries("paper_small", f"{name}_paper")
+        own, blind = means(seeds, game, "just_trained"), means(seeds, game, "blindfolded")
+        rows.append(
+            [
+                name,
+                f"**{cell(own, 1)}**",
+                starred(floors(game), 1, above(own, floors(game))),
+                starred(blind, 1, above_in_pairs(own, blind)),
+                ", ".join(f"{score:.1f}" for score in own),
+            ]
+        )
+    return ["MinAtar", "The paper's networks", "Floor", "Blindfolded", "Each seed"], rows
+
+
 def diagnosis(pattern: str, names: Sequence[str]) -> Table:
     """Of the agent's own play, in the runs that `pattern` finds."""
     rows = [

@@ -1,6 +1,5 @@
 """Settings as people type them, and mistakes that explain themselves."""
 
-import dataclasses
 import errno
 import json
 import re
@@ -190,10 +189,8 @@ def test_the_paper_preset_has_the_updates_to_learn_and_fits_a_small_card(capsys)
 def test_the_gpu_preset_is_twenty_minutes_at_100_teraflops_with_the_papers_networks(capsys):
     assert 18 < dry_run(capsys, "gpu")["flops"] / 100e12 / 60 < 21
     gpu, paper = resolve("gpu"), resolve("paper")
-    for part in ("tokenizer", "conditioner", "model", "policy", "targets"):
+    for part in ("tokenizer", "conditioner", "model", "policy", "targets", "adapt", "imagine"):
         assert getattr(gpu, part) == getattr(paper, part)
-    assert dataclasses.replace(gpu.adapt, heads_rate=1e-5) == paper.adapt
-    assert dataclasses.replace(gpu.imagine, critic_weight=1.0) == paper.imagine
 
 
 def changed_from_the_paper(preset):

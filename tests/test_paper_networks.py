@@ -8,7 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import KEY, randomised, tiny
+from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets import positions
+from tokwm_jax.nets.policy import Heads
 from tokwm_jax.nets.pooling import AttentionPool
 from tokwm_jax.nets.transformer import Transformer
 from tokwm_jax.nets.world_model import Logits
@@ -63,6 +65,31 @@ def test_each_head_starts_by_looking_at_one_neighbour_in_the_present_frame():
         1,
         7,
     ]  # left, right, up and down of the centre
+
+
+def test_smooth_places_start_nearer_to_their_neighbours_than_to_places_further_off():
+    vectors = np.asarray(positions.waves((5, 5), KEY, (25, 32)))
+    assert_allclose([np.abs(vectors.mean(0)).max(), np.square(vectors).sum(1).mean()], [0, 1], atol=1e-5)
+    assert (np.diff(np.linalg.norm(vectors[:5] - vectors[0], axis=1)) > 0).all()
+
+
+@pytest.mark.parametrize("least", [-5.0, -1.5])
+def test_the_critics_log_variance_stops_at_its_setting(least):
+    heads, x, legal = Heads(least), np.ones((1, 1, 4), np.float32), np.ones((1, 18), bool)
+    weights = heads.init(KEY, x, legal)
+    weights["params"]["critic"]["bias"] -= 9
+    assert heads.apply(weights, x, legal).log_variance.item() == least
+
+
+def test_a_local_reward_is_the_sum_of_every_tokens_share():
+    """With a head that pays 1 whatever it reads, 16 tokens give 16 / sqrt(16)."""
+    for local, expected in (False, 1), (True, 4):
+        networks = Networks(tiny(model__local_reward=local), 1)
+        model = randomised(jax.eval_shape(networks.init_model, KEY), scale=0)
+        model["reward_head"]["output"]["bias"] += 1
+        tokens, first, film, _ = networks._blank_inputs(1)
+        prediction, _ = jax.jit(networks.predict)(model, tokens, tokens[..., 0], first, film)
+        assert prediction.reward.tolist() == [[expected]]
 
 
 def test_with_a_bias_a_step_against_the_cache_equals_one_pass():

@@ -39,7 +39,7 @@ def quoted(name: str, run: RunLogs, mode: str) -> tuple[str, str] | None:
 
 def _cut_games(arms: Arms) -> list[str]:
     """Those whose just-trained or final score, in any run, is mostly of episodes that a time limit cut."""
-    found = {}
+    found: dict[str, None] = {}
     for run in (run for runs in arms.values() for run in runs):
         for row in run.evaluations:
             if row.boundary and row.tasks_done and row.mode in run.modes and row.game in run.games:

@@ -10,7 +10,14 @@ _PACKAGE = Path(__file__).parent.parent
 FOLDER = (
     _PACKAGE / "results" if (_PACKAGE / "results").exists() else _PACKAGE.parent / "experiments" / "results"
 )
-STUDIES = ("atari", "imagination", "minatar", "probe", "unseen")  # pyproject.toml names them too
+STUDIES = (
+    "atari",
+    "imagination",
+    "minatar",
+    "paper_small",
+    "probe",
+    "unseen",
+)  # pyproject.toml names them too
 
 
 def is_named(path: Path) -> bool:

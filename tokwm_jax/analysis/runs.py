@@ -230,7 +230,7 @@ def _parse(content: Any, games: list[str]) -> Evaluation:
         raise ValueError("expected a JSON object")
     if missing := [name for name in Evaluation._fields[:-1] if name not in content]:
         raise ValueError(f"{missing[0]} is missing")
-    row = Evaluation(*(content.get(name) for name in Evaluation._fields))
+    row = Evaluation._make(map(content.get, Evaluation._fields))
     for name, holds, wanted in [
         ("step", _is_count(row.step), "a whole number"),
         ("tasks_done", _is_count(row.tasks_done), "a whole number"),

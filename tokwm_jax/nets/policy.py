@@ -72,8 +72,9 @@ class Trunk(nn.Module):
     def __call__(self, tokens: Array, first: Array, film: Film, cache: Cache | None) -> tuple[Array, Cache]:
         config, width = self.config, film.scale.shape[-1]
         x = film(self.embedding(width, "tokens")(tokens))
-        smooth = config.smooth_places and self.grid
-        init = functools.partial(positions.waves, self.grid) if smooth else embedding_init(width)
+        init: Callable[..., Array] = embedding_init(width)
+        if config.smooth_places and self.grid:
+            init = functools.partial(positions.waves, self.grid)
         x += self.param("slots", init, x.shape[2:])
 
         x = rearrange(x, "b t k d -> (b t) 1 k d")

@@ -57,7 +57,8 @@ def _read_npz(path: Path) -> Found:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if missing := [name for name in Episode._fields if name not in arrays]:
                 raise ValueError(f"it has no {missing[0]}, only {', '.join(arrays) or 'nothing'}")
-            _require_sane_sizes(arrays.zip)
+            with zipfile.ZipFile(path) as archive:
+                _require_sane_sizes(archive)
             version = arrays["format"].tolist() if "format" in arrays else None
             if version not in (None, *range(FORMAT + 1)):
                 raise ValueError(f"its format is {version}; upgrade tokwm-jax")

@@ -344,14 +344,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ewc.compress_weight": 3e9,
         "clear.policy_weight": 1.0,
     },
-    "gpu": _PAPER
-    | _GPU_BUDGETS
-    | {
-        # At a tenth of the trunk's rate, the narrowed model's heads learn far less: see docs/method.md.
-        "pretrain.model.heads_rate": 1e-4,
-        "adapt.heads_rate": 1e-4,
-        "imagine.critic_weight": 0.25,
-    },
+    "gpu": _PAPER | _GPU_BUDGETS,
     "paper": _PAPER,
 }
 
