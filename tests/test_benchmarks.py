@@ -34,7 +34,7 @@ def test_flops_count_scans_convolutions_and_only_what_is_used():
 def test_the_paper_models_flops_by_hand():
     width, slots = 512, 17
     layer = slots * (12 * width**2 + 2 * 8 * slots * width)  # the dense layers, then scores and values
-    heads = 16 * width * 512 + 2 * (width**2 + width)
+    heads = 16 * width * (512 + 1) + 2 * (width**2 + width)  # a logit for each code, and one for copying
     task = 6 * width**2 + 4 * width  # three MLPs, and the mean over four frames
     work = Workloads(resolve("paper")).work("model_alone", 2)
     assert work.flops == 2 * 15 * 2 * (6 * layer + heads + task)
