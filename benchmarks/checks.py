@@ -24,7 +24,7 @@ from tokwm_jax.runs.config import Config
 from tokwm_jax.runs.steps import KEY, rows
 
 LAYERS = 2  # more repeat the same shapes, and only take longer to compile
-BATCH = 8
+BATCH = 32  # with fewer, the odd ReLU that rounding tips over is a large share of the gradient
 
 
 def attention_shapes(config: Config) -> list[tuple[int, Shape]]:

@@ -32,7 +32,7 @@ def test_eq1_takes_the_nearest_code():
 
 
 def test_eq1_each_token_reads_its_own_patch():
-    encoder = autoencoder.Encoder(tiny().tokenizer, jnp.float32)
+    encoder = autoencoder.Encoder(tiny().tokenizer, autoencoder.lay_out((84, 84), 16), jnp.float32)
     frames = np.zeros((3, 84, 84, 3), np.uint8)
     frames[1, 20:40, 60:80] = 255  # row 1, column 3
     frames[2, 80:], frames[2, :, 80:] = 255, 255  # what the crop drops

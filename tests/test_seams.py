@@ -205,7 +205,7 @@ def test_the_frames_size_follows_from_the_games(tmp_path, monkeypatch):
     assert tokens.shape == (4, 25) and work.count(config, True, True).steps["act"].flops > 0
     assert_allclose(255 * trainer.networks.decode(weights, tokens), frames, atol=1e-3)
     for changes, message in [
-        ({"games": "small:counting"}, "vqvae takes frames of"),
+        ({"games": "small:counting", "tokenizer.kind": "tracks"}, "tracks takes frames of"),
         ({"games": "small:counting,Hero"}, "must share a frame size"),
     ]:
         with pytest.raises(tokwm_jax.InputError, match=message):

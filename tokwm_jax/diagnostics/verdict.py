@@ -25,7 +25,7 @@ class Link(NamedTuple):
     evidence: str
 
 
-# Rules of thumb, which lie between the figures of runs that learned and of runs that did not.
+# Rules of thumb: see docs/diagnostics.md.
 BOUNDS = {
     "tokens": (Bound("sprites_kept", 0.9), Bound("worst_sprites_kept", 0.5)),
     "actions": (Bound("wrong_action_nats", 1.0),),
