@@ -61,7 +61,11 @@ def test_pytorch_dreams_the_same_dream(aids):
     pytest.importorskip("torch")
     from benchmarks.torch_rivals import Rival, logit_error
 
-    workloads = Workloads(tiny(model__layers=2, model__copy_logit=aids, model__action_everywhere=aids))
+    workloads = Workloads(
+        tiny(
+            model__layers=2, model__copy_logit=aids, model__action_everywhere=aids, model__relative_bias=aids
+        )
+    )
     step = workloads.step("model_alone", 16, 5)
     step.arguments[1].history.first[:4, -1] = True
     assert logit_error(workloads, step.arguments, Rival(workloads, step.arguments)) < 1e-5

@@ -344,5 +344,5 @@ def test_a_game_that_is_only_scored_gets_no_id_no_training_and_its_own_table(tmp
     assert json.loads(capsys.readouterr().out)["evaluation_episodes"] == sum(
         len(row["returns"]) for row in rows
     )
-    assert main(["evaluate", str(tmp_path), "--games=probe:shoot", "--json"]) == 0
+    assert main(["evaluate", str(tmp_path), "--games=probe:shoot", "--json", "--trust-code"]) == 0
     assert json.loads(capsys.readouterr().out)["games"]["probe:shoot"]["mode"] == "agnostic"

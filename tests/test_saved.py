@@ -78,7 +78,8 @@ def test_the_public_names_are_these_and_no_others():
 def test_the_manuals_example_runs(folder):
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL)[0]
     names = {}
-    exec(code.replace("runs/quick", str(folder)).replace("minatar:breakout", "SpaceInvaders"), names)
+    own = f"{str(folder)!r}, trust_code=True"  # this run has a game from a module of the tests
+    exec(code.replace('"runs/quick"', own).replace("minatar:breakout", "SpaceInvaders"), names)
     assert names["dream"].frames.shape == (15, 84, 84, 3)
 
 

@@ -45,7 +45,8 @@ def _screen(picture: np.ndarray, game: str) -> np.ndarray:
 
 def _is_grey(frames: np.ndarray) -> bool:
     """In a stack of three grey frames, each channel becomes the one before it a step later."""
-    return not pictures.has_colour(frames) or bool((frames[1:, ..., :2] == frames[:-1, ..., 1:]).all())
+    stacked = len(frames) > 1 and bool((frames[1:, ..., :2] == frames[:-1, ..., 1:]).all())
+    return stacked or not pictures.has_colour(frames)
 
 
 def _minatar(picture: np.ndarray, game: str) -> np.ndarray:
