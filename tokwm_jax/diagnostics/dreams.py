@@ -24,14 +24,20 @@ OPEN_LOOP = 8, 3, 8  # batches of starts, the first step whose reward counts (fr
 SURVIVAL = 32, 30  # dreams in which the player is followed, and their steps
 
 
+def _same_episode(rows: replay.Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the rows [B, H] lie up to a termination, and which starts [B] no time limit cuts before it."""
+    running = np.cumsum(rows.terminal, 1) - rows.terminal == 0
+    return running, ~(rows.first & running).any(1)
+
+
 def real_returns(rows: replay.Rows, discount: float) -> tuple[np.ndarray, np.ndarray]:
     """Discounted rewards of the H rows [B, H] after each start, up to a termination.
 
     Also says which are whole: a time limit or the end of a recording leaves the rest unknown.
     """
-    running = np.cumsum(rows.terminal, 1) - rows.terminal == 0
+    running, whole = _same_episode(rows)
     returns = (rows.reward * running * discount ** np.arange(running.shape[1])).sum(1)
-    return returns, ~(rows.first & running).any(1)
+    return returns, whole
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float | None:
@@ -48,8 +54,8 @@ def late_rewards(
     `done` is the dream's chance of an end. Starts whose real episode is over by that step are left out,
     and so are those that a time limit cuts.
     """
-    running = np.cumsum(rows.terminal, 1) - rows.terminal == 0
-    usable = running[:, skipped] & ~(rows.first & running).any(1)
+    running, whole = _same_episode(rows)
+    usable = running[:, skipped] & whole
     # Past the real end the recorded actions are another episode's, so the dream is cut there too.
     dreaming = np.asarray(rl.step_weights(1 - done)) * running
     dreamed_sums = (dreamed * dreaming)[usable, skipped:].sum(1)
