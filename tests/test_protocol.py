@@ -119,7 +119,23 @@ def test_the_held_control_scores_the_best_legal_action_on_fresh_episodes():
         return env
 
     played = play_held(make, np.isin(np.arange(18), [2, 5, 9]), 2)
-    assert played.returns == [327, 327] and sizes == [3, 2] and played.steps == 15
+    assert played.returns == [327, 327] and sizes == [6, 2] and played.steps == 24
+
+
+def test_the_held_control_finds_an_action_whose_first_episodes_earn_nothing():
+    pools = []
+
+    class Unlucky(CountingPool):
+        def step(self, actions, ids=None):
+            pays = (actions == 5) & (len(pools) > 3)
+            return super().step(actions, ids)._replace(reward=pays.astype(np.float32))
+
+    def make(size):
+        pools.append(Unlucky(EnvOptions(size, 0, 0, 99, False)))
+        pools[-1].length[:] = pools[-1].count[:] = 3
+        return pools[-1]
+
+    assert play_held(make, np.isin(np.arange(18), [2, 5, 9]), 8).returns == [3] * 8
 
 
 def test_a_held_action_that_earns_nothing_is_cut_off():
@@ -129,7 +145,7 @@ def test_a_held_action_that_earns_nothing_is_cut_off():
             return super().step(actions, ids)._replace(reward=np.zeros(1, np.float32))
 
     played = play_held(lambda size: Endless(EnvOptions(size, 0, 0, 99, False)), np.arange(18) == 0, 1)
-    assert played.returns == [0] and played.steps == 2 * PATIENCE
+    assert played.returns == [0] and played.steps == PATIENCE
 
 
 def test_the_schedule(tmp_path):

@@ -16,6 +16,7 @@ from tokwm_jax.runtime import hosts, interrupt
 
 BLINDFOLD_EPISODES = 16  # that are recorded for it, whole
 FOR_BLINDFOLD = BLINDFOLD_EPISODES, limits.STEPS
+TRIAL_EPISODES = 8  # the most that a held action is tried for
 PATIENCE = 1000  # steps without reward after which a held action's episode is cut: some games never end it
 
 
@@ -139,14 +140,22 @@ def _rows(carry: Tree, rows: np.ndarray) -> Tree:
 def play_held(make: Callable[[int], Env], legal: np.ndarray, episodes: int) -> Played:
     """The best single action, held down. `make(size)` gives new environments.
 
-    A trial of every legal action picks it, and fresh episodes score it, so luck in the trial adds nothing.
+    A trial of the legal actions picks it, and fresh episodes score it, so luck in the trial adds nothing.
+    One episode says little: holding UP on MinAtar's Freeway scores anything from 0 to 41. So the trial has
+    rounds of two episodes. The better half of the actions go on to the next, with any that tie for the lead.
     """
-    ids = np.flatnonzero(legal)
-    tried = np.repeat(ids, max(episodes // 8, 1))
-    trial = _hold(make(len(tried)), tried)
-    totals = hosts.gather(np.reshape(trial.returns, (len(ids), -1)).sum(1)).sum(0)
+    ids, steps = np.flatnonzero(legal), 0
+    totals = np.zeros(len(ids))
+    for _ in range(0, min(episodes, TRIAL_EPISODES), 2):
+        if len(ids) == 1:
+            break
+        trial = _hold(make(2 * len(ids)), np.repeat(ids, 2))
+        steps += trial.steps
+        totals += hosts.gather(np.reshape(trial.returns, (-1, 2)).sum(1)).sum(0)
+        stays = (totals > np.median(totals)) | (totals == totals.max())
+        ids, totals = ids[stays], totals[stays]
     played = _hold(make(episodes), np.full(episodes, ids[totals.argmax()]))
-    return played._replace(steps=trial.steps + played.steps)
+    return played._replace(steps=steps + played.steps)
 
 
 def against_controls(
