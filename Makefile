@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: setup quick probe check test lint docs
+.PHONY: setup quick probe check test release lint docs
 
 setup: .venv/installed
 
@@ -17,10 +17,14 @@ quick probe: setup
 
 # For every edit: the lint, and the tests that train nothing.
 check: lint
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow and not release" $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not release" $(ARGS)
+
+# Before a release: everything, with the runs that must learn a game.
+release: lint test
+	$(BIN)/python -m pytest --numprocesses 2 -m release $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

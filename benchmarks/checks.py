@@ -16,7 +16,7 @@ from benchmarks.command import Result
 from benchmarks.workloads import Workloads
 from tokwm_jax.core import devices, settings
 from tokwm_jax.core.types import NUM_ACTIONS, Tree
-from tokwm_jax.method import adapters, imagination
+from tokwm_jax.method import adapters
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.nets import attention, attention_trials
 from tokwm_jax.nets.attention_trials import Shape
@@ -66,7 +66,7 @@ def _split(networks: Networks, model: Tree, windows: Tree) -> list[tuple[Tree, T
     lead_in, parts = networks.lead_in, []
     for steps in slice(None, -1), slice(-lead_in - 1, None):
         read = jax.tree.map(operator.itemgetter((slice(None), steps)), windows.rows)
-        film = networks.film(model, read.tokens, read.first, windows.game, windows.known)
+        film = networks.see(model, read.tokens, read.first, windows.game, windows.known)
         parts.append((jax.tree.map(lambda x: x[:, lead_in:], read), film))
     return parts
 
@@ -75,7 +75,7 @@ def _model(networks: Networks, trained: Tree, given: Tree, cached: bool) -> tupl
     fixed, windows = given
     model = fixed | trained
     (early, early_film), (last, last_film) = _split(networks, model, windows)
-    opening = networks.opening(windows.rows.action[:, : networks.lead_in])
+    opening = networks.family.opening(windows.rows.action[:, : networks.lead_in])
     whole, cache = networks.predict(model, early.tokens, early.action, early.first, early_film, opening)
     if not cached:
         return whole, ()
@@ -124,11 +124,11 @@ def bfloat16(config: Config) -> Result:
     full = Networks(dataclasses.replace(config, precision="float32", attention="xla"), len(half.legal))
     model, policy, tokenizer = half.filled((half.weights.model, half.params.policy, half.weights.tokenizer))
     windows = half.filled(rows(half.model_update().arguments[0].windows, BATCH))
-    steps = full.lead_in + imagination.context_length(full) + config.imagine.horizon + 1
+    steps = full.lead_in + full.family.context + config.imagine.horizon + 1
     dreamed = windows._replace(
         rows=jax.tree.map(lambda x: jax.ShapeDtypeStruct((BATCH, steps, *x.shape[2:]), x.dtype), windows.rows)
     )
-    fixed, trained = adapters.split(adapters.FULL, model, KEY)
+    fixed, trained = adapters.split(adapters.FULL, model, KEY, full.family.fixed_parts)
     cases: dict[str, Any] = {
         "world model": (_model, trained, (fixed, windows)),
         "policy": (_policy, policy, (model, half.filled(dreamed))),

@@ -15,7 +15,7 @@ import jax
 from tokwm_jax.cli.arguments import Parser, split_overrides
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.runs import trust
+from tokwm_jax.runs import agents, trust
 from tokwm_jax.runs.config import Config, resolve
 from tokwm_jax.runtime import allocator, files
 
@@ -66,7 +66,7 @@ def _setup(config: Config) -> Result:
         "devices": jax.device_count(),
         "cores": cores,
         "dtype": devices.compute_dtype(config.precision).name,
-        "attention": config.attention_kernel(),
+        "attention": agents.attention_kernel(config, pretraining=True),
         "context": config.model.window,
         "horizon": config.imagine.horizon,
         "python": platform.python_version(),

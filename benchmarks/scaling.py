@@ -24,7 +24,7 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
         work = workloads.work("model_alone", *size)
         row = timing.measure(compiled(step), step.batch, work, dtype, options.rounds)
         after, _ = jax.eval_shape(step.function, *step.arguments)
-        cache = sum(ring.size * ring.dtype.itemsize for ring in jax.tree.leaves(after.cache.rings))
+        cache = sum(ring.size * ring.dtype.itemsize for ring in jax.tree.leaves(after.state.rings))
         rows[name] = row | {"horizon": size[1], "cache_mb": round(cache / 1e6, 1)}
     return {"rows": rows}
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from benchmarks.workloads import Compiled
-from tokwm_jax.runs.flops import Product, Work
+from tokwm_jax.runs.flops import MatrixWork, Product
 
 TURN_SECONDS = 0.2  # a quick call is repeated for this long, and its median is the turn's time
 CHAINED = 16
@@ -80,7 +80,7 @@ def spread(values: Sequence[float] | np.ndarray) -> dict[str, float]:
     return {name: float(f"{value:.4g}") for name, value in figures.items()}
 
 
-def figures(seconds: np.ndarray, limit: np.ndarray, batch: int, work: Work) -> dict[str, Any]:
+def figures(seconds: np.ndarray, limit: np.ndarray, batch: int, work: MatrixWork) -> dict[str, Any]:
     return {
         "batch": batch,
         "gflop": float(f"{work.flops / 1e9:.5g}"),
@@ -92,6 +92,6 @@ def figures(seconds: np.ndarray, limit: np.ndarray, batch: int, work: Work) -> d
     }
 
 
-def measure(step: Compiled, batch: int, work: Work, dtype: Any, rounds: int) -> dict[str, Any]:
+def measure(step: Compiled, batch: int, work: MatrixWork, dtype: Any, rounds: int) -> dict[str, Any]:
     seconds, limits = in_turns({"step": step.run}, Limit(work.largest, dtype), rounds)
     return figures(seconds["step"], limits, batch, work) | {"peak_mb": round(step.memory / 1e6, 1)}

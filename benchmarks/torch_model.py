@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tokwm_jax.core.types import Tree
-from tokwm_jax.method.networks import NetworksConfig
+from tokwm_jax.models.config import NetworksConfig
 from tokwm_jax.nets import positions
 
 

@@ -16,7 +16,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.runs.flops import Product
-from tokwm_jax.runs.steps import Step
+from tokwm_jax.runs.steps import Program
 
 TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}  # of the logits' norm
 
@@ -25,11 +25,11 @@ class Rival:
     """Takes the arguments of `imagination.follow`."""
 
     def __init__(self, workloads: Workloads, arguments: Tree, compiled: bool = False) -> None:
-        params, world, actions, noise = arguments
+        params, belief, actions, noise = arguments
         self.device = torch.device("cuda" if jax.default_backend() == "gpu" else "cpu")
         dtype = getattr(torch, devices.compute_dtype(workloads.config.precision).name)
-        self.model = WorldModel(workloads.config, params, world.cache.rings, dtype).to(self.device).eval()
-        integers = (*world.history, world.game, world.known, world.cache.time, world.cache.age, actions)
+        self.model = WorldModel(workloads.config, params, belief.state.rings, dtype).to(self.device).eval()
+        integers = (*belief.history, belief.game, belief.known, belief.state.time, belief.state.age, actions)
         *self.start, self.actions = (tensor(x, torch.long).to(self.device) for x in integers)
         self.noise, self.indices = (
             tensor(noise).to(self.device),
@@ -115,13 +115,13 @@ def logit_error(workloads: Workloads, arguments: Tree, rival: Rival) -> float:
     networks = workloads.networks
 
     @jax.jit
-    def logits(model: Tree, world: Tree, actions: Tree) -> Tree:
-        film = networks.film(model, world.history.tokens, world.history.first, world.game, world.known)
-        tokens, first = world.history.present
-        return networks.predict(model, tokens, actions, first, film, world.cache)[0].token_logits[:, 0]
+    def logits(model: Tree, belief: Tree, actions: Tree) -> Tree:
+        film = networks.see(model, belief.history.tokens, belief.history.first, belief.game, belief.known)
+        tokens, first = belief.history.present
+        return networks.predict(model, tokens, actions, first, film, belief.state)[0].token_logits[:, 0]
 
-    model, world, actions, _ = arguments
-    ours = np.asarray(logits(model, world, actions[:, :1]))
+    model, belief, actions, _ = arguments
+    ours = np.asarray(logits(model, belief, actions[:, :1]))
     theirs = rival.one_pass(keep_logits=True)[0][-1]
     return float(np.linalg.norm(theirs.cpu().numpy() - ours) / np.linalg.norm(ours))
 
@@ -145,7 +145,7 @@ def product_ratio(product: Product, dtype: Any) -> float:
 
 
 def prepare(
-    workloads: Workloads, step: Step, token_by_token: bool = True
+    workloads: Workloads, step: Program, token_by_token: bool = True
 ) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
     """Each form's rollout, and the facts of the check."""
     gpu = jax.default_backend() == "gpu"

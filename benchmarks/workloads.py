@@ -13,7 +13,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.types import NUM_ACTIONS, Tree
 from tokwm_jax.method import imagination
 from tokwm_jax.runs import flops
-from tokwm_jax.runs.steps import MethodSteps, Step, rows
+from tokwm_jax.runs.steps import MethodSteps, Program, rows
 
 
 class Compiled(NamedTuple):
@@ -21,12 +21,12 @@ class Compiled(NamedTuple):
     memory: int  # bytes at the peak, by the compiler's plan: arguments, results and scratch space
 
 
-def jitted(step: Step) -> Any:
+def jitted(step: Program) -> Any:
     function = devices.parallel(step.function) if step.parallel else step.function
     return jax.jit(function, donate_argnums=1 if step.in_place else ())
 
 
-def compiled(step: Step) -> Compiled:
+def compiled(step: Program) -> Compiled:
     place = devices.replicate if step.parallel else jax.device_put
     arguments = list(place(step.arguments))
     program = jitted(step).lower(*arguments).compile()
@@ -82,12 +82,12 @@ class Workloads(MethodSteps):
 
         return jax.tree.map_with_path(fill, tree)
 
-    def step(self, name: str, *sizes: int | None) -> Step:
+    def step(self, name: str, *sizes: int | None) -> Program:
         """The step of that name, ready to run."""
         step = getattr(self, name)(*sizes)
         return step._replace(arguments=self.filled(step.arguments))
 
-    def work(self, name: str, *sizes: int | None) -> flops.Work:
+    def work(self, name: str, *sizes: int | None) -> flops.MatrixWork:
         """Its matrix work. cuDNN's is opaque, so XLA's attention stands in."""
         step = getattr(Workloads(dataclasses.replace(self.config, attention="xla")), name)(*sizes)
         return flops.count(step.function, *step.arguments)
@@ -99,23 +99,23 @@ class Workloads(MethodSteps):
         shape = (batch, horizon or self.config.imagine.horizon, draws)
         return np.random.default_rng(1).random(shape, np.float32)
 
-    def model_alone(self, batch: int | None = None, horizon: int | None = None) -> Step:
+    def model_alone(self, batch: int | None = None, horizon: int | None = None) -> Program:
         """From a full cache, under given actions."""
         start, model, window = self.starts(batch), self.weights.model, self.config.model.window
-        world, _ = jax.eval_shape(functools.partial(imagination.enter, self.networks), model, start)
+        belief, _ = jax.eval_shape(functools.partial(imagination.enter, self.networks), model, start)
         rng, size = np.random.default_rng(4), len(start.game)
         rings = jax.tree.map(
-            lambda x: rng.standard_normal(x.shape, np.float32).astype(x.dtype), world.cache.rings
+            lambda x: rng.standard_normal(x.shape, np.float32).astype(x.dtype), belief.state.rings
         )
-        cache = world.cache._replace(rings=rings, time=np.int32(window), age=np.full(size, window, np.int32))
+        cache = belief.state._replace(rings=rings, time=np.int32(window), age=np.full(size, window, np.int32))
         noise = self._noise(size, horizon, self.networks.tokenizer.tokens)
         actions = rng.integers(NUM_ACTIONS, size=noise.shape[:2], dtype=np.int32)
         follow = functools.partial(imagination.follow, self.networks)
-        return Step(follow, (model, world._replace(cache=cache), actions, noise), size, in_place=True)
+        return Program(follow, (model, belief._replace(state=cache), actions, noise), size, in_place=True)
 
-    def with_policy(self, batch: int | None = None) -> Step:
+    def with_policy(self, batch: int | None = None) -> Program:
         """As training runs it: it fills both caches from real frames, and the policy chooses."""
         start = self.starts(batch)
         noise = self._noise(len(start.game), None, 1 + self.networks.tokenizer.tokens)
         arguments = (self.weights.model, self.params.policy, start, np.ones((len(noise), NUM_ACTIONS), bool))
-        return Step(functools.partial(imagination.imagine, self.networks), (*arguments, noise), len(noise))
+        return Program(functools.partial(imagination.imagine, self.networks), (*arguments, noise), len(noise))

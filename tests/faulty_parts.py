@@ -1,9 +1,10 @@
 """Parts as a user might get them wrong, and an agent that asks for the pretrained model."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from examples import own_adapter, own_tokenizer, table_agent
+from examples import own_adapter, own_model, own_tokenizer, table_agent
 
 
 def _changed(part, **members):
@@ -21,6 +22,20 @@ def grey_frames(config):
     return _changed(
         own_tokenizer.make(config), decode=lambda weights, tokens: jnp.zeros((len(tokens), 84, 84))
     )
+
+
+def no_family(config, tokenizer):
+    return None
+
+
+class Headless(nn.Module):
+    @nn.compact
+    def __call__(self, tokens, first, film, legal, memory):
+        return own_model.PolicyHeads(name="mine")(film.scale, legal), None
+
+
+def a_policy_without_a_trunk(config, tokenizer):
+    return _changed(own_model.make(config, tokenizer), policy=Headless())
 
 
 def no_codes(config):

@@ -30,6 +30,36 @@ def randomised(shapes, seed=0, scale=0.3):
     return jax.tree.map(lambda x: rng.normal(0, scale, x.shape).astype(x.dtype), shapes)
 
 
+def family_config(name, **changes):
+    """A tiny one, with every aid of the paper's networks."""
+    aids = ("copy_logit", "action_everywhere", "relative_bias", "change_together")
+    own = {
+        "sequence": {"model.layers": 2, "policy.frame_layers": 1} | {f"model.{aid}": True for aid in aids},
+        "grid": {
+            "games": "minatar:breakout,minatar:asterix",
+            "tokenizer.kind": "patches",
+            "model.history": 4,
+        },
+        "tracks": {"tokenizer.kind": "tracks", "model.history": 4},
+        "recurrent": {"model.kind": "examples.own_model:make"},
+    }
+    return tiny(**own[name] | changes)
+
+
+def random_weights(networks):
+    """A model and a policy."""
+    model, policy = (
+        randomised(jax.eval_shape(init, KEY)) for init in (networks.init_model, networks.init_policy)
+    )
+    if "codes" in model:
+        model["codes"]["used"][:] = True
+    return jax.device_put((model, policy))
+
+
+def random_play(networks, batch, length, seed=0):
+    return random_windows(batch, length, networks.tokenizer.codes, seed, networks.tokenizer.tokens)
+
+
 def make_agent(config, games):
     shapes = pretrained.shapes(config, len(games))
     weights = randomised(shapes)._replace(
@@ -43,10 +73,10 @@ def assembled(agent, params):
     return adapters.assemble(agent.adapter, params.frozen, params.plastic, None, None)
 
 
-def random_windows(batch, length, codes, seed=0):
+def random_windows(batch, length, codes, seed=0, tokens=16):
     rng, shape = np.random.default_rng(seed), (batch, length)
     rows = replay.Rows(
-        rng.integers(codes, size=(*shape, 16)).astype(np.int16),
+        rng.integers(codes, size=(*shape, tokens)).astype(np.int16),
         rng.integers(NUM_ACTIONS, size=shape).astype(np.int8),
         rng.choice([0, 0, 5, -20], shape).astype(np.float32),
         *(rng.random((3, *shape)) < 0.2),
@@ -72,7 +102,7 @@ def python(*arguments, **environment):
 def learn(*arguments):
     """A run that must learn, where the time goes into running and not into compiling."""
     command = "-m", "tokwm_jax", "continual", "--config.clip_steps=0", *arguments
-    result = python(*command, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false")
+    result = python(*command, XLA_FLAGS="")
     assert result.returncode == 0, result.stderr
 
 

@@ -19,13 +19,14 @@ from tests.helpers import KEY, python, tiny
 from tokwm_jax.cli.main import main
 from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.method import kernels
+from tokwm_jax.models.paper import kernels
 from tokwm_jax.nets import attention, attention_trials
 from tokwm_jax.nets.attention_trials import Load, Shape
 from tokwm_jax.nets.transformer import Transformer
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runs.training import Training
+from tokwm_jax.tokenizers import kinds
 
 
 def outputs_and_gradients(flash, dtype, steps, slots, window, heads=2, width=32):
@@ -97,7 +98,10 @@ def test_type_and_kernel_follow_the_device(backend, capable, changes, dtype, ker
     monkeypatch.setattr(attention_trials, "flash_works", lambda shapes: True)
     monkeypatch.setattr(attention_trials, "flash_is_faster", lambda loads: True)
     config = tiny(**changes)
-    assert (devices.compute_dtype(config.precision).name, config.attention_kernel()) == (dtype, kernel)
+    assert (devices.compute_dtype(config.precision).name, agents.attention_kernel(config, True)) == (
+        dtype,
+        kernel,
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,7 +141,7 @@ def test_auto_takes_cudnn_only_where_it_is_faster(asked, flash_seconds, kernel, 
     monkeypatch.setattr(attention_trials, "flash_is_faster", attention_trials.flash_is_faster.__wrapped__)
     seconds = {attention.flash: flash_seconds, attention.plain: 1.0}
     monkeypatch.setattr(attention_trials, "seconds", lambda attend, load: seconds[attend])
-    assert tiny(precision="bfloat16", attention=asked).attention_kernel() == kernel
+    assert agents.attention_kernel(tiny(precision="bfloat16", attention=asked), True) == kernel
 
 
 @pytest.mark.parametrize("shape", [Shape(2, 8, 5, 5, biased=True), Shape(2, 8, 1, 3)])
@@ -155,13 +159,13 @@ def test_a_run_without_attention_tries_no_kernel(preset, agent, monkeypatch):
     monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
     monkeypatch.setattr(attention_trials, "flash_works", Mock(side_effect=AssertionError))
     config = resolve(preset, {"agent": agent, "precision": "bfloat16", "attention": "cudnn"})
-    assert agents.attention_kernel(config, pretraining=False) == kernels.NONE
+    assert agents.attention_kernel(config, pretraining=False) == "no"
 
 
 def test_cudnn_is_refused_by_name_where_it_cannot_run(monkeypatch):
     monkeypatch.setattr(devices, "is_ampere_or_later", lambda: False)
     with pytest.raises(InputError, match=r"needs an NVIDIA GPU.* and precision=bfloat16;"):
-        tiny(attention="cudnn", precision="float32").attention_kernel()
+        agents.attention_kernel(tiny(attention="cudnn", precision="float32"), True)
 
 
 @pytest.mark.slow
@@ -207,7 +211,7 @@ def test_the_trial_and_the_benchmark_know_the_shapes_that_acting_and_imagination
     real = checks.attention_shapes(config)
     cached = {(batch, *shape[2:4]) for batch, shape in real if shape.keys > shape.queries}
     assert cached == {(128, 17, 136), (128, 1, 8), (4, 1, 8)}
-    tried = {(load.batch, load.shape) for load in kernels.loads(config)}
+    tried = {(load.batch, load.shape) for load in kernels.loads(config, kinds.make(config), context=8)}
     assert tried <= set(real) and len(tried) == 5
     assert {shape for _, shape in tried} >= {shape for _, shape in real if shape.keys > shape.queries}
 

@@ -177,7 +177,7 @@ def test_acting_step_by_step_equals_the_policy_over_the_sequence():
     tokens, first = rollout.extras.tokens, rollout.steps.first[:, :-1]
     assert first[:, 1:].any() and GAMES[1].legal[rollout.actions].all()
     padded = (np.pad(x, [(0, 0), (networks.lead_in, 0)] + [(0, 0)] * (x.ndim - 2)) for x in (tokens, first))
-    film = networks.film(params.plastic, *padded, np.ones(2, int), np.ones(2, bool))
+    film = networks.see(params.plastic, *padded, np.ones(2, int), np.ones(2, bool))
     decision, _ = jax.jit(networks.decide)(params.policy, tokens, first, film, np.ones((2, 18), bool))
     assert_allclose(rollout.extras.sigma, decision.sigma, rtol=1e-4)
 

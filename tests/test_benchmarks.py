@@ -51,7 +51,7 @@ def test_each_turn_is_set_against_its_rounds_limit(monkeypatch):
     monkeypatch.setattr(timing, "turn", lambda run: run())
     seconds, limits = timing.in_turns({"a": lambda: 1.0, "b": lambda: 4.0}, Drifting(), 2)
     assert limits.tolist() == [20, 80]
-    found = timing.figures(seconds["b"], limits, 8, flops.Work(60, flops.Product(1, 1, 1, 1)))
+    found = timing.figures(seconds["b"], limits, 8, flops.MatrixWork(60, flops.Product(1, 1, 1, 1)))
     assert found["matmul_fraction"] == {"median": 0.4688, "least": 0.1875, "most": 0.75}
     assert found["per_s"]["median"] == 2
 

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests import killed
 from tests.helpers import python
 from tokwm_jax.cli.main import main
 from tokwm_jax.runtime import checkpoint
@@ -39,7 +40,7 @@ def unbroken(tmp_path_factory):
 
 def test_a_finished_run_folder(unbroken):
     config, run = read(unbroken / "config.json"), read(unbroken / "run.json")
-    assert [config[key] for key in ("format", "seed", "agent", "steps_per_game")] == [1, 0, "tokwm", 64]
+    assert [config[key] for key in ("format", "seed", "agent", "steps_per_game")] == [2, 0, "tokwm", 64]
     assert (run["devices"], run["resumed_at"], run["online_steps"]) == (1, [], 128)
     assert run["setups"][0]["libraries"]["jax"] and run["setups"][0]["device"] == "cpu"
     assert run["pretrained"]["sha256"] == checkpoint.digest(
@@ -69,7 +70,7 @@ def test_diagnose_works_from_the_folder_alone(unbroken, tmp_path, capsys):
     before, command = contents(unbroken), ["diagnose", str(unbroken), "--out", str(tmp_path)]
     assert main([*command, "--steps", "400", "--checkpoint", "after_game_1", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert found["step"] == 64 and read(tmp_path / "diagnostics.json") == found | {"format": 1}
+    assert found["step"] == 64 and read(tmp_path / "diagnostics.json") == found | {"format": 2}
     for player in ("random", "agent"):
         assert list(found[player]) == ["MsPacman", "probe:shoot"]
         assert found[player]["MsPacman"]["transitions"] == 392  # less each environment's first row
@@ -98,7 +99,7 @@ def test_a_finished_run_is_left_alone_and_a_changed_setting_is_named(unbroken, c
     assert contents(unbroken) == before
 
 
-def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, tmp_path):
+def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, tmp_path, capsys):
     kills = [
         ("SIGKILL", "runtime.dataset:zlib.compress", 300),  # collecting the second game
         ("SIGUSR1", "runtime.logs:MetricsLog.add", 9),  # training the tokenizer
@@ -115,24 +116,14 @@ def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, t
     folder = tmp_path / "0"
     for index, (name, target, call) in enumerate(kills, 1):
         seconds = 0 if name == "SIGKILL" else 1000
-        result = python(
-            "-m",
-            "tests.killed",
-            name,
-            target,
-            call,
-            *SMOKE,
-            "--workdir",
-            folder,
-            f"--config.save_seconds={seconds}",
-        )
-        assert result.returncode == (-9 if name == "SIGKILL" else 128 + getattr(signal, name)), result.stderr
+        command = [*SMOKE, f"--workdir={folder}", f"--config.save_seconds={seconds}"]
+        status = killed.here(name, target, call, command, folder)
+        assert status == (-9 if name == "SIGKILL" else 128 + getattr(signal, name))
         folder = folder.rename(tmp_path / str(index))
     newest = max((folder / "checkpoints" / "latest").glob("[0-9]*[0-9]"))
     shutil.rmtree(newest / "arrays")
 
-    result = python("-m", "tokwm_jax", *SMOKE, "--workdir", folder)
-    assert result.returncode == 0 and "damaged" in result.stderr, result.stderr
+    assert main([*SMOKE, f"--workdir={folder}"]) == 0 and "damaged" in capsys.readouterr().err
     for name in ("evaluations.jsonl", "metrics.jsonl", "pretrain/tokenizer.jsonl", "pretrain/model.jsonl"):
         assert (folder / name).read_text() == (unbroken / name).read_text()
     run, expected = read(folder / "run.json"), read(unbroken / "run.json")
@@ -148,17 +139,7 @@ def test_a_shared_pretraining_and_a_resume_on_four_devices(unbroken, tmp_path, c
         "--workdir",
         tmp_path / "run",
     )
-    stopped = python(
-        "-m",
-        "tests.killed",
-        "SIGTERM",
-        "method.agent:WorldModelAgent.learn",
-        2,
-        *arguments,
-        "--pretrained",
-        unbroken,
-    )
-    assert stopped.returncode == 128 + signal.SIGTERM, stopped.stderr
+    assert killed.here("SIGTERM", killed.LEARNING, 2, [*arguments, "--pretrained", unbroken]) == 143
 
     assert main([*map(str, arguments)]) == 2 and "pass it as --pretrained" in capsys.readouterr().err
     arrays, facts = checkpoint.read(unbroken / "pretrain" / "pretrained")

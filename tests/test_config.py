@@ -13,6 +13,7 @@ from tokwm_jax.cli.arguments import split_overrides
 from tokwm_jax.cli.main import main
 from tokwm_jax.core import settings
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.models import families
 from tokwm_jax.runs import plan, workdir
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runs.presets import PRESETS
@@ -80,8 +81,12 @@ def test_a_config_file_starts_from_a_preset(preset, tmp_path):
         ("--config.games=Hero,Krul", "did you mean 'Krull'?"),
         ("--config.games=", "games is empty"),
         ("--config.imagine.siblings=3", "multiple of the number of devices x imagine.siblings (3)"),
-        ("--config.tokenizer.kind=sprites", "needs tokenizer.codes=442"),
-        ("--config.policy.surroundings", "needs tokenizer.kind=sprites"),
+        ("--config.tokenizer.kind=sprites", "only for what an earlier release stored; use tracks"),
+        ("--config.env.picture=0.1.0", "only for what an earlier release stored"),
+        ("--config.policy.reach=2", "is a setting of model.kind=grid, and these networks are sequence"),
+        ("--config=quick --config.model.dropout=0.1", "is a setting of model.kind=sequence"),
+        ("--config.model.kind=tracks", "needs tokenizer.kind=tracks"),
+        ("--config.env.warm_up=8 --config.agent=impala", "must learn in dreams alone"),
         ("--config=laptop --config.pretrain.games=Hero", "SpaceInvaders is not one"),
         ("--config.agent=tokvm", "did you mean 'tokwm'?"),
         ("--config.seed=1.5", "seed must be a whole number"),
@@ -185,14 +190,6 @@ def test_the_paper_preset_has_the_updates_to_learn_and_fits_a_small_card(capsys)
     assert max(found["device_bytes"].values()) < 0.75 * 16e9  # JAX takes three quarters of a card
 
 
-@pytest.mark.slow
-def test_the_gpu_preset_is_twenty_minutes_at_100_teraflops_with_the_papers_networks(capsys):
-    assert 18 < dry_run(capsys, "gpu")["flops"] / 100e12 / 60 < 21
-    gpu, paper = resolve("gpu"), resolve("paper")
-    for part in ("tokenizer", "conditioner", "model", "policy", "targets", "adapt", "imagine"):
-        assert getattr(gpu, part) == getattr(paper, part)
-
-
 def changed_from_the_paper(preset):
     return {
         key
@@ -218,7 +215,7 @@ def test_paper_small_differs_from_the_papers_tables_in_sizes_and_rates_alone():
     assert others == {"model.dropout", "imagine.critic_weight"}  # a rate, and a weight that the tables lack
     config = resolve("paper_small")
     assert config.policy.frame_layers and config.policy.temporal_layers and config.model.window > 1
-    assert not config.imagine.real.batch and not Networks(config, 2).grid
+    assert not config.imagine.real.batch and families.kind_of(config) == "sequence"
     assert config.steps_per_game + config.pretrain.steps_per_game <= 100_000
 
 

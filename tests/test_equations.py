@@ -13,12 +13,13 @@ from tests.helpers import KEY, on_one_device, randomised, tiny
 from tokwm_jax.core import optim, reward_scale, rl
 from tokwm_jax.core.replay import Rows
 from tokwm_jax.method import actor_critic, losses
-from tokwm_jax.method.model_learning import ModelLearner, ModelLearningConfig, TargetsConfig
+from tokwm_jax.method.model_config import ModelLearningConfig, TargetsConfig
+from tokwm_jax.method.model_learning import ModelLearner
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_config import PolicyLearningConfig
-from tokwm_jax.nets import lora, policy
+from tokwm_jax.nets import decisions, lora
 from tokwm_jax.nets.conditioner import Film
-from tokwm_jax.nets.world_model import Logits, Prediction
+from tokwm_jax.nets.predictions import Logits, Prediction
 from tokwm_jax.tokenizers import autoencoder, vqvae
 
 A = jnp.array
@@ -63,12 +64,14 @@ def test_eq4_mask_and_temperature():
         "critic": {"kernel": np.zeros((1, 2), "f"), "bias": A([3.0, 7.0])},
         "log_temperature": jnp.log(2.0),
     }
-    decision = policy.Heads().apply({"params": params}, jnp.ones((1, 1, 1)), jnp.arange(18)[None] < 2)
+    decision = decisions.PolicyHeads().apply(
+        {"params": params}, jnp.ones((1, 1, 1)), jnp.arange(18)[None] < 2
+    )
     chances = np.exp(decision.log_probs[0, 0])
     assert_allclose(chances[:2], [0.25, 0.75], rtol=1e-6)  # sqrt(1) : sqrt(9)
     assert not chances[2:].any()
     assert (decision.value.item(), decision.log_variance.item()) == (3, 5)
-    assert_allclose(policy.temperature(A([-9.0, 0.0, 9.0])), [0.5, 1, 4], rtol=1e-6)
+    assert_allclose(decisions.temperature(A([-9.0, 0.0, 9.0])), [0.5, 1, 4], rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
@@ -175,7 +178,7 @@ def test_eq10_to_14_together():
     """One rollout, absorbed at its second step. Its third step and the bootstrap must count for nothing."""
     config = PolicyLearningConfig(discount=0.8, trace_decay=0.5, entropy_target=1.0, actor_weight=0.3)
     log_probs = jnp.log(A([[[0.5, 0.5], [0.25, 0.75], [0.9, 0.1], [0.5, 0.5]]]))
-    decision = policy.Decision(log_probs, A([[1.0, 2, 77, 88]]), jnp.log(A([[1.0, 4, 9, 9]])))
+    decision = decisions.Decision(log_probs, A([[1.0, 2, 77, 88]]), jnp.log(A([[1.0, 4, 9, 9]])))
     dream = A([[0, 1, 1]]), A([[1.0, 5, 99]]), A([[0.5, 0.95, 0]]), jnp.ones((1, 2), bool)
 
     def loss(decision):
@@ -254,7 +257,7 @@ def test_dead_codes_move_to_badly_quantised_vectors():
 
 def test_lora_merge():
     params = {"dense": {"kernel": jnp.eye(2), "bias": jnp.ones(2)}}
-    assert_array_equal(lora.merge(params, lora.init(params, 4, KEY), 16)["dense"]["kernel"], np.eye(2))
+    assert_array_equal(lora.merge(params, lora.make(params, 4, KEY), 16)["dense"]["kernel"], np.eye(2))
     adapters = {"dense": {"kernel": {"down": A([[1.0, 0], [2, 0]]), "up": A([[3.0, 4], [9, 9]])}}}
     merged = lora.merge(params, adapters, alpha=4)["dense"]
     assert (merged["kernel"].tolist(), merged["bias"].tolist()) == ([[7, 8], [12, 17]], [1, 1])

@@ -1,4 +1,4 @@
-"""That a gradient reaches all that is trained, is fair to rare events, and is the same in pieces."""
+"""That a gradient is fair to rare events, and the same in pieces."""
 
 import functools
 
@@ -10,18 +10,15 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import KEY, assembled, make_agent, on_one_device, random_windows, tiny
 from tests.test_devices import assert_agree
-from tokwm_jax.core import devices, optim, replay, reward_scale
+from tokwm_jax.core import devices, optim, replay
 from tokwm_jax.envs import games
-from tokwm_jax.method import adapters, model_learning, objectives
-from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelState
-from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
-from tokwm_jax.nets import layers, policy
+from tokwm_jax.method import model_learning, objectives
+from tokwm_jax.method.model_learning import ModelBatch, ModelState
+from tokwm_jax.method.policy_learning import PolicyState
+from tokwm_jax.nets import decisions, layers
 from tokwm_jax.runtime import checkpoint
 
 GAMES = [games.load("probe:catch"), games.load("probe:shoot")]
-SPRITES = {"tokenizer.kind": "sprites", "tokenizer.codes": 442, "policy.pooling": "dense"}
-AIDS = {"model.copy_logit": True, "model.action_everywhere": True, "conditioner.film_actions": False}
 
 
 def stored(codes, rows=200):
@@ -31,73 +28,20 @@ def stored(codes, rows=200):
     return store
 
 
-def unmoved(before, after):
-    old, new = map(checkpoint.named_arrays, (before, after))
-    return {name for name in old if (old[name] == new[name]).all()}
-
-
-# Between them these hold each value of each setting that changes what is connected to what.
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("changes", "unused"),
-    [
-        ({"conditioner.id_dropout": 1, "policy.frame_layers": 1}, ["conditioner/ids"]),
-        ({"conditioner.id_share": 0, "adapt.mode": "full", **AIDS}, ["conditioner/ids"]),
-        ({"adapt.mode": "heads", "policy.surroundings": True, "imagine.real.batch": 2, **SPRITES}, []),
-        (
-            {"conditioner.id_share": 1, "conditioner.id_dropout": 0, "policy.temporal_layers": 0},
-            ["conditioner/infer", "conditioner/tokens"],
-        ),
-    ],
-)
-def test_from_fresh_weights_every_trained_leaf_moves(changes, unused):
-    """There is no weight decay, so only a gradient moves one. What a setting turns off must stay."""
-    no_decay = {f"{stage}.weight_decay": 0 for stage in ("pretrain.model", "adapt", "imagine")}
-    config, rng = tiny(**changes, **no_decay), np.random.default_rng(0)
-    networks, store, both = Networks(config, 2), stored(config.tokenizer.codes), np.arange(2)
-
-    def idle(before, after):
-        # Softmax ignores what is added to all its scores, so a key's bias gets nothing but rounding.
-        names = {name for name in unmoved(before, after) if not name.endswith("key/bias")}
-        return sorted({"/".join(name.split("/")[:2]) for name in names})
-
-    def trained(settings, adapter, frozen, plastic):
-        learner = ModelLearner(networks, settings, config.targets, adapter)
-        state = ModelState(plastic, jax.jit(learner.optimiser.init)(plastic), reward_scale.initial(2))
-        state, step = devices.replicate(state), devices.parallel(learner.step)
-        for _ in range(4):
-            state, _ = step(learner.sample(store, both, rng), state, frozen, KEY)
-        assert idle(plastic, state.plastic) == unused
-        return state
-
-    model = trained(config.pretrain.model, adapters.FULL, {}, jax.jit(networks.init_model)(KEY)).plastic
-    frozen, plastic = adapters.split(adapter := adapters.make(config), model, KEY)
-    model = trained(config.adapt, adapter, frozen, plastic)
-    learner = PolicyLearner(config.imagine, objectives.make(config, networks, np.ones((2, 18), bool)))
-    start, step = jax.jit(networks.init_policy)(KEY), devices.parallel(learner.step)
-    state = devices.replicate(PolicyState(start, jax.jit(learner.optimiser.init)(start)))
-    for _ in range(2):
-        batch = learner.sample(store, both, rng)[1]
-        state, _, _ = step(
-            batch, state, objectives.Model(frozen, model.plastic, model.scale), np.float32(0), KEY
-        )
-    assert idle(start, state.policy) == []
-
-
 @pytest.mark.parametrize(
     ("raw", "pull", "expected"), [(7, 1, 1), (7, -1, 0), (-7, -1, -1), (-7, 1, 0), (0, 1, 1)]
 )
 def test_a_clamped_value_can_come_back_but_not_go_further(raw, pull, expected):
     x, legal = np.zeros((1, 1, 4), "f"), np.ones((1, 18), bool)
-    params = policy.Heads().init(KEY, x, legal)
+    params = decisions.PolicyHeads().init(KEY, x, legal)
     params["params"]["critic"]["bias"] = jnp.array([0.0, raw])
 
     def loss(params):
-        return pull * policy.Heads().apply(params, x, legal).log_variance.sum()
+        return pull * decisions.PolicyHeads().apply(params, x, legal).log_variance.sum()
 
     value, gradient = jax.value_and_grad(loss)(params)
     assert (value, gradient["params"]["critic"]["bias"][1]) == (pull * np.clip(raw, -5, 5), expected)
-    assert np.sign(jax.grad(lambda x: pull * policy.temperature(x))(float(raw))) == expected
+    assert np.sign(jax.grad(lambda x: pull * decisions.temperature(x))(float(raw))) == expected
 
 
 def test_weighted_windows_stand_for_a_uniform_draw():

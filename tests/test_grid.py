@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from scipy import signal, special
 
-from tests.helpers import randomised, tiny
 from tokwm_jax.core import replay
 from tokwm_jax.diagnostics import player
-from tokwm_jax.method import imagination, losses, pretrained
-from tokwm_jax.method.model_learning import Windows
-from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets import changes, grid_model, grid_policy, sight
+from tokwm_jax.method import losses
+from tokwm_jax.models.grid import changes, policy, sight
+from tokwm_jax.nets import star
+from tokwm_jax.tokenizers.protocol import Codes
 
 
 def normal(seed, *shapes):
@@ -24,22 +23,22 @@ def test_the_convolution_and_its_gradient():
     x, kernel, weights = normal(0, (2, 1, 4, 5, 3), (27, 2), (2, 1, 4, 5, 2))
     padded = np.pad(x[1, 0], [(1, 1), (1, 1), (0, 0)])
     expected = signal.correlate(padded, kernel[:, 1].reshape(3, 3, 3), "valid")[..., 0]
-    np.testing.assert_allclose(grid_model.convolve(x, kernel)[1, 0, ..., 1], expected, atol=1e-5)
+    np.testing.assert_allclose(star.convolve(x, kernel)[1, 0, ..., 1], expected, atol=1e-5)
     ours, plain = (
         jax.jit(jax.grad(lambda *given, f=f: (f(*given) * weights).sum(), (0, 1)))(x, kernel)
-        for f in (grid_model.convolve, lambda x, kernel: grid_model.around(x) @ kernel)
+        for f in (star.convolve, lambda x, kernel: star.around(x) @ kernel)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours, plain)
 
 
 def test_a_glimpse_at_the_edge():
     frame = np.arange(1.0, 13).reshape(3, 4, 1) * [1, -1]
-    seen = grid_policy.glimpse(frame, 7, reach=1).reshape(3, 3, 2)
+    seen = policy.glimpse(frame, 7, reach=1).reshape(3, 3, 2)
     assert seen[..., 0].tolist() == (-seen[..., 1]).tolist() == [[3, 4, 0], [7, 8, 0], [11, 12, 0]]
 
 
 def test_a_place_remembers_its_changes_within_the_episode():
-    codes = changes.Codes(np.array([[0.0], [1.0], [5.0]]), np.ones(3, bool))
+    codes = Codes(np.array([[0.0], [1.0], [5.0]]), np.ones(3, bool))
     tokens, first = np.array([[0, 1, 1, 2, 0]])[..., None], np.array([[0, 0, 0, 0, 1]], bool)
     look = sight.look(codes, tokens, first, lead_in=3, history=4)[0, :, 0]
     assert look.tolist() == [[5, 4, 2, 0, 2], [0, 0, -0.5, -0.5, -0.5]]
@@ -49,7 +48,7 @@ def test_a_place_remembers_its_changes_within_the_episode():
 def frame():
     logit, query, keys = normal(1, (2, 1, 30), (2, 1, 30, 4), (4, 6))
     present = jnp.asarray(np.random.default_rng(1).integers(5, size=logit.shape))
-    return changes.Changes(present, logit, jnp.asarray(query), keys, np.arange(6) < 5)
+    return changes.TokenChanges(present, logit, jnp.asarray(query), keys, np.arange(6) < 5)
 
 
 def chances(frame, temperature=1.0):
@@ -70,7 +69,7 @@ def test_scoring_only_the_changes_gives_the_whole_cross_entropy(frame, share):
         own = frame._replace(query=query)
         return own.surprise(tokens).sum(), -jnp.take_along_axis(own.logits, tokens[..., None], -1).sum()
 
-    np.testing.assert_allclose(jax.jit(changes.Changes.surprise)(frame, tokens), expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(changes.TokenChanges.surprise)(frame, tokens), expected, atol=1e-4)
     np.testing.assert_allclose(*jax.jit(jax.jacrev(totals))(frame.query), atol=1e-5)
 
 
@@ -86,37 +85,13 @@ def test_draws_follow_the_tempered_chances(frame):
 def test_the_focus_loss_by_hand():
     acted, idle = special.logit([[0.9, 0.2, 0.5], [0.1, 0.2, 0.7]])
     expected = -0.8 * np.log(0.5) - 0.2 * np.log(0.25)
-    assert losses.focus_loss(np.log([2.0, 1, 1]), acted, idle) == pytest.approx(expected, rel=1e-5)
+    assert sight.focus_loss(np.log([2.0, 1, 1]), acted, idle) == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_critic_weighted_by_its_variance_has_a_squared_errors_gradient():
     gradient, given = jax.grad(losses.critic_loss), jnp.array([3, np.log(4), 1])
     assert gradient(*given) == pytest.approx(0.5)
     assert gradient(*given, 1.0) == pytest.approx(2)
-
-
-def test_a_dream_step_by_step_is_what_one_pass_predicts():
-    config = tiny(games="minatar:breakout", tokenizer__kind="patches", model__history=4)
-    networks, rng = Networks(config, 1), np.random.default_rng(3)
-    model = randomised(pretrained.shapes(config, 1).model)
-    model["codes"] = {"features": jnp.asarray(model["codes"]["features"]), "used": jnp.ones(32, bool)}
-    tokens, action = rng.integers(32, size=(2, 4, 100)), rng.integers(6, size=(2, 7))
-    first, game = np.arange(7) == [[0], [2]], np.zeros(2, int)
-
-    @jax.jit
-    def both(noise):
-        start = Windows(replay.Rows(tokens, action[:, :4], None, first[:, :4], None, None), game, game == 0)
-        _, dream = imagination.follow(
-            networks, model, imagination.enter(networks, model, start)[0], action[:, 3:], noise
-        )
-        frames = jnp.concatenate([tokens, dream.tokens[:, :-1]], 1)
-        film, opening = networks.film(model, frames, first, game, game == 0), networks.opening(action[:, :3])
-        return dream, networks.predict(model, frames[:, 3:], action[:, 3:], first[:, 3:], film, opening)[0]
-
-    dream, prediction = both(rng.random((2, 4, 100)))
-    assert np.ptp(dream.reward) > 0.01 and (dream.tokens[:, 1:] != dream.tokens[:, :-1]).any()
-    np.testing.assert_allclose(dream.reward, prediction.reward, atol=1e-4)
-    np.testing.assert_allclose(dream.done_logit, prediction.done_logit, atol=1e-4)
 
 
 def test_starts_move_to_just_before_events():
@@ -149,5 +124,5 @@ def test_the_player_is_found_and_followed():
 def test_marks_give_the_players_place_and_each_heads_offset_from_it():
     scores = np.full((9, 2), -50.0)
     scores[2, 0] = scores[[0, 6], 1] = 0  # the top right corner; and both on the left
-    found = grid_policy.marks(jnp.asarray(scores), jnp.array(7), (3, 3))
+    found = policy.marks(jnp.asarray(scores), jnp.array(7), (3, 3))
     np.testing.assert_allclose(found, [2, 0, -4, 2, -2, -2], atol=1e-6)

@@ -93,7 +93,7 @@ def start(name, config):
     ],
 )
 def test_the_observation_comes_first_unless_a_source_is_named(name, picture, white):
-    _, frame = start(name, resolve("smoke", {"env.picture": picture}))
+    _, frame = start(name, resolve("smoke", stored={"env.picture": picture}))
     assert (frame[:, :42].mean(), frame[:, 42:].mean()) == {"left": (255, 0), "right": (0, 255)}[white]
 
 

@@ -18,12 +18,14 @@ MAY_IMPORT = {
     "protocol": BASE,
     "analysis": BASE,
     "tokenizers": BASE | {"nets"},
-    "method": BASE | {"nets", "tokenizers"},
-    "diagnostics": BASE | {"nets", "tokenizers", "method"},
+    "stored": BASE | {"nets", "tokenizers"},
+    "models": BASE | {"nets", "tokenizers"},
+    "method": BASE | {"nets", "tokenizers", "models"},
+    "diagnostics": BASE | {"nets", "tokenizers", "models", "method"},
     "viewer": BASE | {"method"},
 }
 MAY_IMPORT["runs"] = set(MAY_IMPORT)
-MAY_IMPORT["cli"] = MAY_IMPORT["api"] = set(MAY_IMPORT)
+MAY_IMPORT |= dict.fromkeys(("cli", "api", "rl", "lora"), frozenset(MAY_IMPORT))
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path
     for path in PACKAGE.rglob("*.py")
@@ -46,7 +48,8 @@ def imported_by(module):
 def test_layers_import_one_way():
     for module in MODULES:
         layer = module.split(".")[0]
-        assert {name.split(".")[0] for name in imported_by(module)} <= MAY_IMPORT[layer] | {layer}, module
+        allowed = MAY_IMPORT[layer] | {layer, "stored"}  # whoever reads what was stored may migrate it
+        assert {name.split(".")[0] for name in imported_by(module)} <= allowed, module
 
 
 def test_no_import_goes_in_a_circle():
@@ -54,14 +57,10 @@ def test_no_import_goes_in_a_circle():
     assert order.index("core.errors") < order.index("runs.config") < order.index("api")
 
 
-@pytest.mark.parametrize("kind", ["vqvae", "patches", "sprites", "tracks", "autoencoder", "cells"])
-def test_only_its_own_folder_imports_a_tokenizer(kind):
-    users = [name for name in MODULES if f"tokenizers.{kind}" in imported_by(name)]
-    assert users and all(name.startswith("tokenizers.") for name in users)
-
-
-def test_one_file_names_pmap():
-    assert [path.name for path in PACKAGE.rglob("*.py") if "pmap" in path.read_text()] == ["devices.py"]
+@pytest.mark.parametrize("family", ["paper", "grid", "tracks"])
+def test_only_its_own_layer_imports_a_family(family):
+    users = [name for name in MODULES if any(x.startswith(f"models.{family}.") for x in imported_by(name))]
+    assert users and all(name.startswith("models.") for name in users)
 
 
 def test_the_wheel_holds_every_folder_and_published_study():

@@ -1,4 +1,4 @@
-"""The whole pipeline, from pixels, learns a game that cannot be played blind."""
+"""Whole pipelines, from pixels, learn games that cannot be played blind."""
 
 import json
 
@@ -8,7 +8,7 @@ from tests.helpers import learn
 from tokwm_jax.analysis import metrics, runs
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_pipeline_learns_the_game_that_pays_only_on_its_terminal_step(tmp_path):
     changes = {"seed": 7, "games": "probe:shoot", "steps_per_game": 12_000, "pretrain.model.updates": 800}
     changes |= {"evaluation.every": 0, "evaluation.episodes": 128}
@@ -23,3 +23,19 @@ def test_the_pipeline_learns_the_game_that_pays_only_on_its_terminal_step(tmp_pa
     assert validation["done_f1"] > 0.95
     for head in ("reward", "done"):
         assert 0.8 < validation[f"{head}_rate_predicted"] / validation[f"{head}_rate_real"] < 1.25
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--config=tests/narrow_paper.py",
+        "--config=probe --config.agent=examples.own_agent:make",
+        "--config=probe --config.model.kind=examples.own_model:make",
+    ],
+)
+def test_the_papers_networks_and_the_examples_learn_to_catch(arguments, tmp_path):
+    short = ["--config.games=probe:catch", "--config.steps_per_game=9600", "--config.evaluation.every=0"]
+    learn(*arguments.split(), *short, "--workdir", tmp_path)
+    scores = metrics.summarise(runs.read(tmp_path))["scores"]["probe:catch"]
+    assert scores["just_trained"]["mean"] > 7.5 and scores["blindfolded"]["mean"] < 4.5  # chance is 2.5

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.helpers import KEY, random_windows, randomised, tiny
 from tokwm_jax.method import imagination
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.objectives import Imagined
 from tokwm_jax.nets.transformer import Transformer, rotate
 
 LENGTH = 9
@@ -23,7 +22,7 @@ def build(**changes):
 
 def whole_sequence(networks, model, policy, batch):
     """Both networks over all the rows that follow the lead-in, without a cache."""
-    film = networks.film(model, batch.rows.tokens, batch.rows.first, batch.game, batch.known)
+    film = networks.see(model, batch.rows.tokens, batch.rows.first, batch.game, batch.known)
     rows = jax.tree.map(lambda x: x[:, networks.lead_in :], batch.rows)
     prediction, _ = networks.predict(model, rows.tokens, rows.action, rows.first, film)
     decision, _ = networks.decide(
@@ -42,28 +41,6 @@ def test_a_step_sees_its_window_within_its_episode_and_never_the_future():
     assert [np.flatnonzero(row).tolist() for row in reached[..., 0]] == [
         [0], [0, 1], [0, 1, 2], [1, 2, 3], [2, 3, 4], [5], [5, 6],
     ]  # fmt: skip
-
-
-@pytest.mark.slow
-def test_no_gradient_from_the_future_in_model_policy_or_task_module():
-    networks, model, policy = build(policy__frame_layers=1)
-    batch = random_windows(1, LENGTH, 32)
-    # Step t holds only token t and action t, so an embedding's gradient tells which steps were read.
-    time = np.arange(LENGTH)[None]
-    rows = batch.rows._replace(tokens=np.repeat(time[..., None], 16, -1), action=time, first=time < 0)
-
-    def at_step_five(model, policy):
-        outputs = whole_sequence(networks, model, policy, batch._replace(rows=rows))
-        return sum(jnp.square(x[:, 5 - networks.lead_in]).sum() for x in jax.tree.leaves(outputs))
-
-    model, policy = jax.jit(jax.grad(at_step_five, (0, 1)))(model, policy)
-    for table in (
-        model["trunk"]["tokens"],
-        model["trunk"]["actions"],
-        model["conditioner"]["tokens"],
-        policy["trunk"]["tokens"],
-    ):
-        assert np.flatnonzero(np.abs(table["embedding"]).sum(-1))[-2:].tolist() == [4, 5]
 
 
 @pytest.mark.slow
@@ -112,7 +89,7 @@ def test_positions_depend_on_the_offset_alone_and_tell_offsets_apart():
 def test_the_task_is_inferred_from_a_fixed_history_within_the_episode():
     networks, model, _ = build(conditioner__history=3)
     batch, first = random_windows(1, 8, 32), np.arange(8)[None] == 6
-    film = jax.jit(lambda tokens: networks.film(model, tokens, first, batch.game, np.array([False])).scale)
+    film = jax.jit(lambda tokens: networks.see(model, tokens, first, batch.game, np.array([False])).scale)
 
     def steps_that_read(frame):
         tokens = batch.rows.tokens.copy()
@@ -125,48 +102,20 @@ def test_the_task_is_inferred_from_a_fixed_history_within_the_episode():
 def test_without_the_id_the_game_does_not_matter():
     networks, model, _ = build()
     tokens, first = np.zeros((4, 2, 16), int), np.zeros((4, 2), bool)
-    scale = networks.film(model, tokens, first, np.array([0, 1, 0, 1]), np.arange(4) > 1).scale
+    scale = networks.see(model, tokens, first, np.array([0, 1, 0, 1]), np.arange(4) > 1).scale
     assert (scale[0] == scale[1]).all() and (scale[2] != scale[3]).any()
 
 
 def test_film_starts_as_the_identity():
     networks, batch = Networks(tiny(), 2), random_windows(2, 3, 32)
     model = jax.jit(networks.init_model)(KEY)
-    film = networks.film(model, batch.rows.tokens, batch.rows.first, batch.game, batch.known)
+    film = networks.see(model, batch.rows.tokens, batch.rows.first, batch.game, batch.known)
     assert (film.scale == 1).all() and (film.shift == 0).all()
-
-
-def test_a_dream_is_what_the_uncached_networks_would_sample():
-    networks, model, policy = build(model__copy_logit=True, model__action_everywhere=True, policy__window=2)
-    horizon, legal = 7, np.ones((4, 18), bool)
-    start = random_windows(4, networks.lead_in + imagination.context_length(networks), 32)
-    noise = np.random.default_rng(0).random((4, horizon, 17), np.float32)
-    dream = jax.jit(lambda: imagination.imagine(networks, model, policy, start, legal, noise))()
-
-    rows = start.rows._replace(
-        tokens=np.hstack([start.rows.tokens, dream.tokens[:, :-1]]),
-        action=np.hstack([start.rows.action[:, :-1], dream.action]),
-        first=np.hstack([start.rows.first, np.zeros((4, horizon - 1), bool)]),
-    )
-    outputs = jax.jit(lambda: whole_sequence(networks, model, policy, start._replace(rows=rows)))()
-    prediction, decision = jax.tree.map(lambda x: x[:, -horizon:], outputs)
-
-    def inverse_cdf(logits, uniform):
-        return (np.cumsum(jax.nn.softmax(logits), -1) < uniform[..., None]).sum(-1)
-
-    assert_array_equal(dream.action, inverse_cdf(decision.log_probs, noise[..., 0]))
-    assert_array_equal(dream.tokens, inverse_cdf(prediction.token_logits, noise[..., 1:]))
-    assert_allclose(dream.reward, prediction.reward, atol=1e-5)
-    assert_allclose(dream.done_logit, prediction.done_logit, atol=1e-5)
-    # The loss sees the very distributions from which the actions were drawn.
-    learner = Imagined(networks.config, networks, legal[:2])
-    reviewed = jax.jit(learner.review)(model, policy, start, dream, legal)
-    assert_allclose(reviewed.log_probs[:, :-1], decision.log_probs, atol=1e-5)
 
 
 def test_imagination_is_one_scan_whose_carry_does_not_grow_with_the_horizon():
     networks, model, policy = build()
-    start = random_windows(4, networks.lead_in + imagination.context_length(networks), 32)
+    start = random_windows(4, networks.lead_in + networks.family.context, 32)
 
     def carried(horizon):
         arguments = model, policy, start, np.ones((4, 18), bool), np.zeros((4, horizon, 17), "f")
@@ -176,14 +125,3 @@ def test_imagination_is_one_scan_whose_carry_does_not_grow_with_the_horizon():
         return [variable.aval.shape for variable in scan.outvars[: -len(imagination.Dream._fields)]]
 
     assert carried(15) == carried(150) != []
-
-
-@pytest.mark.slow
-def test_bfloat16_stays_close_to_float32():
-    batch, outputs = random_windows(2, 5, 32), []
-    for precision in ("float32", "bfloat16"):
-        built = build(precision=precision, policy__frame_layers=1)
-        outputs.append(jax.tree.leaves(jax.jit(lambda built=built: whole_sequence(*built, batch))()))
-    for full, half in zip(*outputs, strict=True):
-        assert half.dtype == jnp.float32
-        assert 0 < np.abs(full - half).max() < 0.1

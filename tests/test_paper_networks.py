@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import KEY, randomised, tiny
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.models.paper.pooling import AttentionPool
 from tokwm_jax.nets import positions
-from tokwm_jax.nets.policy import Heads
-from tokwm_jax.nets.pooling import AttentionPool
+from tokwm_jax.nets.decisions import PolicyHeads
+from tokwm_jax.nets.predictions import Logits
 from tokwm_jax.nets.transformer import Transformer
-from tokwm_jax.nets.world_model import Logits
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.tokenizers import kinds
 from tokwm_jax.tokenizers.config import TokenizerConfig
@@ -75,7 +75,7 @@ def test_smooth_places_start_nearer_to_their_neighbours_than_to_places_further_o
 
 @pytest.mark.parametrize("least", [-5.0, -1.5])
 def test_the_critics_log_variance_stops_at_its_setting(least):
-    heads, x, legal = Heads(least), np.ones((1, 1, 4), np.float32), np.ones((1, 18), bool)
+    heads, x, legal = PolicyHeads(least), np.ones((1, 1, 4), np.float32), np.ones((1, 18), bool)
     weights = heads.init(KEY, x, legal)
     weights["params"]["critic"]["bias"] -= 9
     assert heads.apply(weights, x, legal).log_variance.item() == least

@@ -12,7 +12,7 @@ from tokwm_jax.method.networks import Networks
 
 @pytest.fixture
 def model():
-    return pretrained.Pretrained(randomised(pretrained.shapes(tiny(), 2)), ("Hero", "Krull"), 512)
+    return pretrained.PretrainedModel(randomised(pretrained.shapes(tiny(), 2)), ("Hero", "Krull"), 512)
 
 
 def test_ids_and_reward_scales_follow_the_games_name(model):

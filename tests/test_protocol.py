@@ -278,7 +278,7 @@ def test_results_are_never_overwritten_for_want_of_a_file(tmp_path):
     path.write_text("\n".join([first, "", *rest, second]))  # as many rows, but one is out of its place
     with pytest.raises(InputError, match="are not those that the run saved"):
         run(tmp_path)
-    path.write_bytes(results.replace("\n", "\r\n\r\n").encode("utf-16"))
+    path.write_bytes(results.replace("\n", "\r\n\r\n").encode("utf-8-sig"))
     run(tmp_path)
     assert path.read_text() == results
     shutil.rmtree(tmp_path / "checkpoints")

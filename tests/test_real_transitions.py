@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from tests.helpers import on_one_device, tiny
 from tokwm_jax.core import replay, rl
 from tokwm_jax.method import real_transitions
-from tokwm_jax.nets.policy import Decision
+from tokwm_jax.nets.decisions import Decision
 
 
 def test_v_trace_targets_by_hand():

@@ -98,7 +98,14 @@ def test_training_a_game_again_is_neither_forgetting_nor_transfer(tmp_path):
     assert found["transfer_matrix"]["cells"] == [[None] * 3, [0.25, None, None]]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["config.json", "evaluations.jsonl"])
+def test_a_file_in_another_encoding_is_refused_by_name(name, tmp_path, capsys):
+    path = write_run(tmp_path) / name
+    path.write_bytes(path.read_text().encode("utf-16"))
+    assert main(["report", str(tmp_path)]) == 2 and f"{name}: it is not UTF-8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_logs_that_went_through_windows(encoding, tmp_path):
     folder = write_run(tmp_path / "mes résultats [1]")
     expected = aware(folder)

@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import json
 import shutil
-import sys
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.helpers import ROOT
 from tests.test_comparison import compared, write_arm
 from tests.test_report import RETURNS, between, write_run
 from tokwm_jax import forgetting_and_transfer
-from tokwm_jax.analysis import cora, runs, smoke
+from tokwm_jax.analysis import cora, runs
 from tokwm_jax.cli.main import main
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runs.presets import PRESETS
@@ -167,12 +166,12 @@ def test_every_output_says_that_it_is_smoothed_and_a_smoke_test(single, tmp_path
 
 def test_only_smoke_runs_are_taken_for_them(tmp_path):
     def is_smoke(preset, **changes):
-        return smoke.is_smoke(runs.RunLogs(tmp_path, dataclasses.asdict(resolve(preset, changes)), [], None))
+        return runs.RunLogs(tmp_path, dataclasses.asdict(resolve(preset, changes)), [], None).is_smoke
 
     assert [preset for preset in PRESETS if is_smoke(preset)] == ["smoke"]
     assert is_smoke("smoke", steps_per_game=128, agent="ewc") and not is_smoke("probe", steps_per_game=64)
     for name in ("vqvae", "sprites", "clear", "stopped"):
-        assert smoke.is_smoke(runs.read(ROOT / "tests" / "stored" / "format1" / name))
+        assert runs.read(ROOT / "tests" / "stored" / "format1" / name).is_smoke
 
 
 def test_each_cycle_by_hand(tmp_path, capsys):
@@ -195,7 +194,7 @@ def test_each_cycle_by_hand(tmp_path, capsys):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_largest_returns_overflow_nowhere(tmp_path, capsys):
-    most = sys.float_info.max
+    most = 1e100
     seeds = [{"A": [0, sign * most, -sign * most], "probe:catch": [most] * 3} for sign in (1, 1, -1)]
     first = write_seeds(tmp_path / "a", *seeds, extra=[between("A", 0) | {"returns": [most, -most]}])[0]
     figures = compared(capsys, tmp_path)["arms"]["a"]["modes"]["aware"]
@@ -206,9 +205,10 @@ def test_the_largest_returns_overflow_nowhere(tmp_path, capsys):
     assert forgetting_and_transfer([[0, most, -most], [1, 1, 1]]).forgetting == 2
     for arguments in [tmp_path], [first], [tmp_path, "--cora"]:
         assert main(["report", *map(str, arguments)]) == 0
-        assert "1.80e+308" in capsys.readouterr().out
+        assert "1.00e+100" in capsys.readouterr().out
 
 
-def test_a_return_that_no_float_holds_is_refused(tmp_path, capsys):
-    assert main(["report", str(write_run(tmp_path, extra=[between("A", 10**400)]))]) == 2
+@pytest.mark.parametrize("absurd", [1.1e100, -1e300, 10**400])
+def test_an_absurd_return_is_refused(absurd, tmp_path, capsys):
+    assert main(["report", str(write_run(tmp_path, extra=[between("A", absurd)]))]) == 2
     assert "line 1: returns must be a list of finite numbers" in capsys.readouterr().err

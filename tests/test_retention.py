@@ -17,7 +17,7 @@ from tokwm_jax.core.types import Task
 from tokwm_jax.diagnostics import routing
 from tokwm_jax.envs import games
 from tokwm_jax.method import experts, losses, pretrained, router
-from tokwm_jax.nets.policy import Decision
+from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.runs import agents, saved
 from tokwm_jax.runs.config import resolve

@@ -36,14 +36,11 @@ SETTINGS = {
     "pretrain.games": f"probe:dodge,probe:catch,{OWN},SpaceInvaders",
     "steps_per_game": 32,
     "evaluation.max_steps": 30,
-    "tokenizer.kind": "sprites",
-    "tokenizer.codes": 442,
+    "tokenizer.kind": "tracks",
     "imagine.siblings": 2,
     "imagine.prioritised": 0,
     "imagine.real.batch": 2,
     "imagine.per_game": True,
-    "policy.pooling": "dense",
-    "policy.surroundings": True,
     "current_share": 0.5,
 }
 

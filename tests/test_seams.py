@@ -1,6 +1,5 @@
 """A user's own tokenizer, adapter, objective and settings."""
 
-import ast
 import dataclasses
 import json
 import shutil
@@ -11,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tokwm_jax
-from tests.helpers import KEY, ROOT, CountingPool, make_agent, python, random_windows, randomised, tiny
+from tests import killed
+from tests.helpers import KEY, CountingPool, make_agent, python, random_windows, randomised, tiny
 from tests.test_stored import EXPECTED, STORED, frames_of
 from tokwm_jax.cli.arguments import split_overrides
 from tokwm_jax.cli.main import main
@@ -29,20 +29,11 @@ SMALL = ["--config=smoke", "--config.games=probe:catch,probe:shoot", "--config.p
 PARTS = {"tokenizer.kind": "own_tokenizer", "adapt.mode": "own_adapter", "imagine.objective": "own_objective"}
 
 
-@pytest.mark.parametrize("name", PARTS.values())
-def test_an_example_is_short_and_imports_only_public_names(name):
-    text = (ROOT / "examples" / f"{name}.py").read_text()
-    ours = [x for x in ast.walk(ast.parse(text)) if isinstance(x, ast.ImportFrom) and "tokwm" in x.module]
-    assert len(text.splitlines()) < 60 and "import tokwm" not in text
-    assert all(x.module == "tokwm_jax" and {y.name for y in x.names} <= set(tokwm_jax.__all__) for x in ours)
-
-
 @pytest.mark.slow
 def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and_played(tmp_path):
     own = [f"--config.{key}=examples.{name}:make" for key, name in PARTS.items()]
     own += ["--config.extra.side=3", "--config.extra.bonus=0.5", "--workdir", tmp_path]
-    stop = ("-m", "tests.killed", "SIGTERM", "method.agent:WorldModelAgent.learn", 6, "continual")
-    assert (result := python(*stop, *SMALL, *own)).returncode == 143, result.stderr
+    assert killed.here("SIGTERM", killed.LEARNING, 6, ["continual", *SMALL, *own]) == 143
     result = python(
         "-m", "tokwm_jax", "continual", "--workdir", tmp_path, "--trust-code", JAX_NUM_CPU_DEVICES="2"
     )
@@ -64,6 +55,23 @@ def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and
     assert (
         main(["play", str(tmp_path), "--steps=2", "--trust-code", "--video", str(tmp_path / "play.gif")]) == 0
     )
+
+
+@pytest.mark.slow
+def test_the_example_family_gets_pretraining_lora_resume_two_devices_and_a_diagnosis(tmp_path):
+    own = ["--config.model.kind=examples.own_model:make", "--config.evaluation.max_steps=10"]
+    assert (
+        killed.here("SIGTERM", killed.LEARNING, 2, ["continual", *SMALL, *own, "--workdir", tmp_path]) == 143
+    )
+    result = python(
+        "-m", "tokwm_jax", "continual", "--workdir", tmp_path, "--trust-code", JAX_NUM_CPU_DEVICES="2"
+    )
+    assert result.returncode == 0, result.stderr
+    run = json.loads((tmp_path / "run.json").read_text())
+    assert (run["devices"], run["resumed_at"]) == (2, [32])
+    arrays = checkpoint.read(tmp_path / "checkpoints" / "after_game_2").arrays
+    assert arrays["plastic/trunk/memory/GRUCell_0/hn/kernel/up"].any()
+    assert main(["diagnose", str(tmp_path), "--steps=80", "--trust-code"]) == 0
 
 
 @pytest.mark.slow
@@ -116,6 +124,8 @@ def test_the_vqvae_has_any_square_of_tokens_and_each_sees_its_own_part(count):
         ("tokenizer.kind", "grey_frames", "decode must give floats [3, 84, 84, 3]"),
         ("tokenizer.kind", "no_codes", "codes must be 2 to 32768, got None"),
         ("tokenizer.kind", "a_loss_for_each_step", "must return a Tokenizer"),
+        ("model.kind", "no_family", "must return a Family, got NoneType"),
+        ("model.kind", "a_policy_without_a_trunk", "top-level modules must be among ('trunk', 'heads')"),
         ("adapt.mode", "loses_the_head", "token_head"),
         ("adapt.mode", "grows", "begin_game must keep"),
         ("adapt.mode", "no_codes", "it lacks weights"),

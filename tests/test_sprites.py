@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from tests.helpers import KEY
-from tokwm_jax.tokenizers import sprites
-from tokwm_jax.tokenizers.cells import CellHead, surroundings
+from tokwm_jax.stored import sprites
+from tokwm_jax.stored.cells import CellHead, surroundings
+from tokwm_jax.tokenizers import colours
 
 YELLOW, CYAN = (210, 160, 70), (40, 200, 220)
 
@@ -34,7 +35,7 @@ def test_coverage_by_hand():
     behind, colour = np.array([0.0, 0.2, 0.6]), np.array([0.8, 0.6, 0.2])
     pixels = np.array([colour, [0.2, 0.3, 0.5], behind, [0.2, 0.5, 0.5], [0.04, 0.22, 0.58]]).T
     # Whole, a quarter, nothing, another colour, and too faint.
-    assert sprites.coverage(pixels, behind, colour).tolist() == pytest.approx([1, 0.25, 0, 0, 0], abs=1e-5)
+    assert colours.coverage(pixels, behind, colour).tolist() == pytest.approx([1, 0.25, 0, 0, 0], abs=1e-5)
 
 
 def test_tokens_name_the_scene_and_each_sprites_cell(scenes):
@@ -89,4 +90,4 @@ def test_rounding_does_not_choose_between_like_sprites():
 
     white, upper, lower = sprites.blank(1), 3 * 21 + 2, 15 * 21 + 6
     assert [cell(white, nudge) for nudge in (1e-6, -1e-6)] == [upper, upper]
-    assert [cell(white._replace(margin=None), nudge) for nudge in (1e-6, -1e-6)] == [upper, lower]
+    assert [cell(white._replace(margin=0.0), nudge) for nudge in (1e-6, -1e-6)] == [upper, lower]

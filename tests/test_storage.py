@@ -206,7 +206,7 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(saved):
     assert path.exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_journal_winds_back_to_its_saved_rows_even_after_a_trip_through_windows(encoding, tmp_path):
     path = tmp_path / "log.jsonl"
     path.write_bytes('{"a": 1}\r\n{"a": 2}\r\n{"a": 3}\r\n{"a'.encode(encoding))

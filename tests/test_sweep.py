@@ -74,7 +74,8 @@ def test_a_study_that_release_0_2_0_began_keeps_its_preset_and_its_shared_pretra
     (tmp_path / "out" / "a" / "seed0").mkdir(parents=True)
     (tmp_path / "out" / "a" / "seed0" / "config.json").write_text(json.dumps(stored["config"]))
     pretraining, old, new = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])
-    assert pretraining.name == stored["pretraining"] and new.config == dataclasses.replace(old.config, seed=1)
+    assert new.needs == pretraining and new.config == dataclasses.replace(old.config, seed=1)
+    assert not new.config.model.relative_bias and resolve("gpu").model.relative_bias
 
 
 def test_an_arm_with_a_comma_in_its_name_can_be_chosen(tmp_path, capsys):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.nets import moves, track_networks
-from tokwm_jax.nets.moves import ABSENT, STEPS, STRIDE, Moves
+from tokwm_jax.models.tracks import moves, trail
+from tokwm_jax.models.tracks.moves import ABSENT, STEPS, STRIDE, Moves
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.tokenizers import tracks
 
@@ -55,7 +55,7 @@ def one_sprite(rows=1):
     """It shows with chance 0.8. From (83, 10), a coordinate steps by 1 (0.6) or jumps to pixels 8 to 11."""
     move = np.full((rows, 1, 1, 2, STEPS + moves.BANDS), -50.0)
     move[..., STRIDE + 1], move[..., STEPS + 2] = np.log(0.6), np.log(0.4)
-    room, last = np.zeros((rows, 1, moves.CODES)), np.broadcast_to([83, 10], (rows, 1, 1, 2))
+    room, last = np.zeros((rows, 1, tracks.CODES)), np.broadcast_to([83, 10], (rows, 1, 1, 2))
     return Moves(room, np.full((rows, 1, 1), np.log(4), np.float32), move, last)
 
 
@@ -78,8 +78,8 @@ def test_draws_follow_those_chances_and_a_sprite_is_absent_in_both_tokens_or_nei
 def test_a_trail_bridges_a_flicker_but_not_the_start_of_an_episode():
     tokens = np.tile([[0, 10, 20], [0, 11, 18], [0, ABSENT, ABSENT]], (2, 1, 1))
     first = np.array([[True, False, False], [True, False, True]])
-    seen = jax.tree.map(np.asarray, track_networks.trail(None, tokens, first, 2, 3))
+    seen = jax.tree.map(np.asarray, trail.trail(None, tokens, first, 2, 3))
     assert seen.last[0, 0].tolist() == [[11, 18]]
     # For each frame, its step in twos and whether there was one. -1 is unseen; the oldest frame has no step.
     assert seen.look[0, 0, 0, -7:].tolist() == [0, 0.5, -1, 1, 0, 0, -1]
-    assert seen.look[1, 0, 0].tolist() == [0] * 4 * track_networks.WAVES + [-1, 0, 0, -1, 0, 0, -1]
+    assert seen.look[1, 0, 0].tolist() == [0] * 4 * trail.WAVES + [-1, 0, 0, -1, 0, 0, -1]

@@ -2,21 +2,27 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
+import jax
 import numpy as np
+from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from tokwm_jax.core import devices, limits, streams
-from tokwm_jax.core.errors import InputError
+from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import Game, Step, Task
+from tokwm_jax.envs import games
 from tokwm_jax.envs.real_env import RealEnv
 from tokwm_jax.method.dream_env import DreamEnv
+from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.simulator import Simulator
-from tokwm_jax.runs import saved
+from tokwm_jax.method.world import World
+from tokwm_jax.runs import parts, saved, trust
+from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import shipped
 
 
@@ -90,16 +96,28 @@ class Run:
 
     def tokenize(self, frames: ArrayLike) -> np.ndarray:
         """uint8 [..., height, width, 3] to tokens [..., K]."""
+        if isinstance(frames, jax.core.Tracer):
+            return self._traced(Networks.tokenize_any, frames)
         array = _frames(frames, self._frame)
         return self._simulator.tokenize(array.reshape(-1, *self._frame)).reshape(*array.shape[:-3], -1)
 
     def decode(self, tokens: ArrayLike) -> np.ndarray:
         """Tokens [..., K] to uint8 [..., height, width, 3]."""
+        if isinstance(tokens, jax.core.Tracer):
+            return self._traced(Networks.decode_any, tokens)
         count = self._simulator.tokenizer.tokens
         array = _indices(tokens, self._simulator.tokenizer.codes, "tokens")
         if array.shape[-1:] != (count,) or not array.size:
             raise InputError(f"tokens must be [..., {count}], got {list(array.shape)}")
         return self._simulator.decode(array.reshape(-1, count)).reshape(*array.shape[:-1], *self._frame)
+
+    def _traced(self, function: Callable[..., Any], given: jax.core.Tracer) -> Any:
+        """Inside a user's `jit` or `vmap`, where there are no values to check or to bring to the host."""
+        return function(self._loaded.world_model_agent().networks, self._loaded.params.tokenizer, given)
+
+    def world(self, game: str) -> World:
+        """That game's model and policy, as parameters and pure functions."""
+        return self._loaded.world(game)
 
     def player(self, game: str, *, task_id: bool = True, seed: int = 0) -> Player:
         """Without `task_id`, `game` gives only the legal actions, and need not be one of the run's."""
@@ -162,3 +180,36 @@ def load_run(folder: str | os.PathLike[str], checkpoint: str = "latest", *, trus
     """
     devices.share()
     return Run(saved.load(shipped.folder(Path(folder).expanduser()), checkpoint, trust_code))
+
+
+def build(
+    config: str | os.PathLike[str] | Mapping[str, Any] | ConfigDict,
+    game: str | None = None,
+    *,
+    trust_code: bool = False,
+) -> World:
+    """A `World` with fresh weights, drawn by the configuration's seed, for one of its games or the first.
+
+    `config` is what `--config` takes, or what a config file returns.
+    """
+    given = config.to_dict() if isinstance(config, ConfigDict) else config
+    source = given if isinstance(given, Mapping) else os.fspath(given)
+    resolved = resolve(source)
+    if isinstance(source, str) and trust.is_stored(source):
+        trust.check(resolved, source, trust_code)
+    names = resolved.distinct_games
+    name = names[0] if game is None else games.canonical_name(game)
+    if name not in names:
+        raise unknown("game of this configuration", name, names)
+    parts.check(resolved, online=False)
+
+    networks, played = Networks(resolved, len(names)), games.load(name)
+    params = {
+        "tokenizer": jax.jit(networks.init_tokenizer)(streams.key(resolved.seed, "tokenizer")),
+        "model": jax.jit(networks.init_model)(streams.key(resolved.seed, "model")),
+        "policy": jax.jit(networks.init_policy)(streams.key(resolved.seed, "policy")),
+        "reward_unit": jax.numpy.ones(len(names)),
+    }
+    known = resolved.conditioner.id_dropout < 1
+    task = Task(np.array(names.index(name), np.int32), np.array(known), played.legal)
+    return World(resolved, networks, played, task, params)

@@ -1,8 +1,7 @@
-"""Statistics that no finite return can overflow. None marks what is undefined, as one seed's error is."""
+"""Statistics over seeds. None marks what is undefined, as one seed's error is."""
 
 import math
 import statistics
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,37 +11,27 @@ import numpy as np
 from tokwm_jax.core.statistics import critical
 
 FEWEST_FOR_IQM = 5  # seeds; with fewer, leaving one out says little about a trimmed mean
-HEADROOM = 2.0**32  # sums are taken this much smaller; a power of two changes no digit
-
-
-def average(values: Iterable[float]) -> float:
-    return statistics.fmean([value / HEADROOM for value in values]) * HEADROOM
 
 
 def mean(values: Iterable[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
-    return average(defined) if defined else None
+    return statistics.fmean(defined) if defined else None
 
 
 def standard_error(values: Sequence[float]) -> float | None:
     if len(values) < 2:
         return None
-    return statistics.stdev(value / HEADROOM for value in values) / math.sqrt(len(values)) * HEADROOM
-
-
-def difference(first: float, second: float, unit: float) -> float:
-    """(first - second) / unit."""
-    return (first / 2 - second / 2) / unit * 2
+    return statistics.stdev(values) / math.sqrt(len(values))
 
 
 def _interval(centre: float, error: float, seeds: int) -> list[float]:
-    half, most = critical(seeds - 1) * error, sys.float_info.max
-    return [max(centre - half, -most), min(centre + half, most)]
+    half = critical(seeds - 1) * error
+    return [centre - half, centre + half]
 
 
 def half_width(figure: Mapping[str, Any]) -> float | None:
     """What follows the sign ±."""
-    return figure["interval"] and figure["interval"][1] / 2 - figure["interval"][0] / 2
+    return figure["interval"] and (figure["interval"][1] - figure["interval"][0]) / 2
 
 
 def over_seeds(values: Iterable[float | None], lineages: Sequence[str] | None = None) -> dict[str, Any]:
@@ -51,7 +40,7 @@ def over_seeds(values: Iterable[float | None], lineages: Sequence[str] | None = 
     for index, value in enumerate(values):
         if value is not None:
             families[lineages[index] if lineages else index].append(value)
-    samples = [average(family) for family in families.values()]
+    samples = [statistics.fmean(family) for family in families.values()]
     centre, error = mean(samples), standard_error(samples)
     interval = None if centre is None or error is None else _interval(centre, error, len(samples))
     return {"mean": centre, "standard_error": error, "seeds": len(samples), "interval": interval}
@@ -68,7 +57,7 @@ def interquartile(scores: np.ndarray, lineages: Sequence[str] | None = None) -> 
         return {"mean": None, "interval": None}
 
     def middle(rows: np.ndarray) -> float:
-        return float(trim_mean(rows.ravel() / HEADROOM, 0.25)) * HEADROOM
+        return float(trim_mean(rows.ravel(), 0.25))
 
     family = np.array(lineages or range(len(scores)))
     without = (

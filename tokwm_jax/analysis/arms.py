@@ -11,6 +11,7 @@ from tokwm_jax.analysis.discovery import is_seed, search
 from tokwm_jax.analysis.runs import RunLogs
 from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError, unknown
+from tokwm_jax.stored.settings import migrated
 
 Arms = dict[str, list[RunLogs]]
 
@@ -24,7 +25,17 @@ PROTOCOL = (
     "evaluation.every",
     "evaluation.max_steps",
 )
-INCIDENTAL = ("seed", "platform", "attention", "hosts", "save_seconds", "log_every", "clip_steps", "wandb")
+INCIDENTAL = (
+    "seed",
+    "platform",
+    "attention",
+    "hosts",
+    "save_seconds",
+    "log_every",
+    "clip_steps",
+    "wandb",
+    "preset",
+)
 
 
 def find(folder: Path) -> list[Path]:
@@ -33,7 +44,9 @@ def find(folder: Path) -> list[Path]:
 
 
 def _settings(run: RunLogs) -> dict[str, Any]:
-    return {key: value for key, value in settings.flatten(run.config).items() if key not in INCIDENTAL}
+    ours = "model" in run.config  # and not logs that another program wrote
+    flat = migrated(run.config) if ours else settings.flatten(run.config)
+    return {key: value for key, value in flat.items() if key not in INCIDENTAL}
 
 
 def group(runs: Sequence[RunLogs]) -> Arms:
@@ -89,7 +102,7 @@ def warnings(arms: Arms) -> Iterator[str]:
     everyone = sorted({seed for own in seeds.values() for seed in own if isinstance(seed, int)})
     for name, runs in arms.items():
         if missing := [seed for seed in everyone if seed not in seeds[name]]:
-            yield f"{name} lacks seed{'s' * (len(missing) > 1)} {_listed(missing)}"
+            yield f"{name} lacks {'seeds' if len(missing) > 1 else 'seed'} {_listed(missing)}"
         if twice := [seed for seed in everyone if seeds[name].count(seed) > 1]:
             yield f"{name} has seed {_listed(twice)} more than once, and such runs count as one"
         if (kin := Counter(run.lineage for run in runs if run.grown)) and max(kin.values()) > 1:

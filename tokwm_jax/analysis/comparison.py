@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tokwm_jax.analysis import completeness, metrics, smoke
-from tokwm_jax.analysis.aggregate import difference, interquartile, mean, over_seeds
+from tokwm_jax.analysis import completeness, conventions, metrics
+from tokwm_jax.analysis.aggregate import interquartile, mean, over_seeds
 from tokwm_jax.analysis.arms import Arms, warnings
 from tokwm_jax.analysis.cora import warnings as cora_warnings
 from tokwm_jax.analysis.runs import CONTROLS, RunLogs
@@ -74,7 +74,7 @@ def _normalised(returns: Mapping[str, float | None], scale: Ranges) -> list[floa
         if known is not None:
             found.append(known)
         elif best > worst:
-            found.append(difference(score, worst, best / 2 - worst / 2) / 2)
+            found.append((score - worst) / (best - worst))
     return found
 
 
@@ -183,7 +183,7 @@ def _omissions(arms: Arms, scale: Ranges, pooled: bool, labels: Mapping[str, str
                 "over games leave it out"
             )
         unscored = [
-            labels.get(name, name) + f" ({MODE_TITLES[mode]})" * (len(runs[0].modes) > 1)
+            labels.get(name, name) + (f" ({MODE_TITLES[mode]})" if len(runs[0].modes) > 1 else "")
             for name, runs in players.items()
             for mode in runs[0].modes
             if len(set(runs[0].games)) > 1
@@ -201,7 +201,7 @@ def compare(arms: Arms, cora: bool = False, labels: Mapping[str, str] | None = N
     (counted, left_out), scale, labels = completeness.counted(arms), _ranges(arms), labels or {}
     results = {
         name: _arm(name, (counted[name] or runs)[0], counted[name], scale, cora)
-        | {"label": labels.get(name, name), "smoke": any(map(smoke.is_smoke, runs))}
+        | {"label": labels.get(name, name), "smoke": any(run.is_smoke for run in runs)}
         for name, runs in arms.items()
     }
     omissions = [
@@ -212,5 +212,5 @@ def compare(arms: Arms, cora: bool = False, labels: Mapping[str, str] | None = N
     omissions += _omissions(counted, scale, cora, labels)
     notes = [*warnings(arms), *left_out, *omissions, *(cora_warnings(arms) if cora else ())]
     if tests := [name for name, arm in results.items() if arm["smoke"]]:
-        notes.insert(0, f"the settings of {', '.join(tests)} are a smoke test's. {smoke.NOTICE}")
+        notes.insert(0, f"the settings of {', '.join(tests)} are a smoke test's. {conventions.SMOKE}")
     return {"cora": cora, "smoke": bool(tests), "arms": results, "omissions": omissions, "warnings": notes}

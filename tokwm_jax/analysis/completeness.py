@@ -51,7 +51,8 @@ def counted(arms: Arms) -> tuple[Arms, list[str]]:
                 notes.append(f"{run.folder} is unfinished, at step {run.evaluations[-1].step:,}{LEFT_OUT}")
             if run.holes:
                 notes.append(_holes(run) + (", so the means leave that out" if alike else LEFT_OUT))
-            whole += [run] * alike
+            if alike:
+                whole.append(run)
         designs = Counter(map(_design, whole))
         usual = max(designs, key=lambda design: (designs[design], len(design[2])), default=None)
         kept[name] = [run for run in whole if _design(run) == usual]

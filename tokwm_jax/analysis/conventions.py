@@ -5,6 +5,8 @@ from typing import Any
 
 from tokwm_jax.analysis.cora import WINDOW
 
+SMOKE = "The smoke preset only checks that every stage runs, so its scores mean nothing."
+
 
 def sentence(cora: bool) -> str:
     if cora:
@@ -17,8 +19,10 @@ def sentence(cora: bool) -> str:
 
 def stamp(comparison: Mapping[str, Any]) -> str:
     """For a figure, which stays bare unless its numbers are other than they seem."""
-    parts = [f"CORA's smoothing over {WINDOW} evaluations."] * comparison["cora"]
-    return " ".join(parts + ["A smoke test: the scores mean nothing."] * comparison["smoke"])
+    parts = [f"CORA's smoothing over {WINDOW} evaluations."] if comparison["cora"] else []
+    if comparison["smoke"]:
+        parts.append("A smoke test: the scores mean nothing.")
+    return " ".join(parts)
 
 
 def marked(records: Sequence[Sequence[Any]], comparison: Mapping[str, Any]) -> list[list[Any]]:

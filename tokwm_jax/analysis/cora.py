@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from statistics import fmean
 
-from tokwm_jax.analysis.aggregate import average
 from tokwm_jax.analysis.arms import Arms
 from tokwm_jax.analysis.runs import MODES, RunLogs
 
@@ -17,7 +17,7 @@ def smoothed(run: RunLogs) -> RunLogs:
     for row in run.evaluations:
         window = recent[row.game, row.mode]
         window.append(row.mean)
-        rows.append(row._replace(returns=[average(window)]) if row.mode in MODES else row)
+        rows.append(row._replace(returns=[fmean(window)]) if row.mode in MODES else row)
     return run._replace(evaluations=rows)
 
 

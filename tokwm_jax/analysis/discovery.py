@@ -36,7 +36,8 @@ def search(root: Path) -> tuple[list[Path], list[str]]:
             notes.append(f"{folder} may not be read, and is left out")
             continue
         if (folder / "config.json").exists():
-            found += [folder] * (folder.name != "pretrain")
+            if folder.name != "pretrain":
+                found.append(folder)
             continue
         if _looks_like_a_run(folder, entries):
             notes.append(f"{folder} has no config.json, and is left out")

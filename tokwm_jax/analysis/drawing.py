@@ -37,8 +37,8 @@ def charts(arms: Arms, comparison: Mapping[str, Any], single: bool) -> Iterator[
     ]:
         for cycle in range(count):
             yield Chart(
-                name + f"_cycle{cycle + 1}" * (cycle > 0),
-                title + f", cycle {cycle + 1}" * (count > 1),
+                f"{name}_cycle{cycle + 1}" if cycle else name,
+                f"{title}, cycle {cycle + 1}" if count > 1 else title,
                 functools.partial(study_plots.heatmaps, comparison, name, cycle=cycle),
                 figure_data.matrix_records(comparison, name, cycle),
             )

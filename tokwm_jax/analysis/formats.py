@@ -26,7 +26,7 @@ def as_text(shown: Sequence[Table]) -> str:
     def plain(table: Table) -> str:
         rows = [[cell.replace("±", "+/-") for cell in row] for row in table.rows]  # for any terminal
         note = textwrap.fill(table.note.replace("±", "+/-"), 110)
-        return tables.table(table.title, table.header, rows) + note + "\n" * bool(note)
+        return tables.table(table.title, table.header, rows) + (f"{note}\n" if note else "")
 
     return "\n".join(map(plain, shown))
 
@@ -40,12 +40,14 @@ def as_html(
         return "".join(f"<{tag}>{html.escape(tables.printable(text))}</{tag}>" for text in texts)
 
     parts = [tagged("h1", "Continual learning report")]
-    parts += [f"<ul>{tagged('li', *warnings)}</ul>"] * bool(warnings)
+    if warnings:
+        parts.append(f"<ul>{tagged('li', *warnings)}</ul>")
     for table in shown:
         rows = [tagged("th", *table.header), *(tagged("td", *row) for row in table.rows)]
         body = "\n".join(f"<tr>{row}</tr>" for row in rows)
         parts += [tagged("h2", table.title), f'<div class="wide"><table>\n{body}\n</table></div>']
-        parts += [tagged("p", table.note)] * bool(table.note)
+        if table.note:
+            parts.append(tagged("p", table.note))
     for title, picture in pictures.items():
         source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
         parts += [tagged("h2", title), f'<img alt="{html.escape(title)}" src="{source}">']

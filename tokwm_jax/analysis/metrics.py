@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokwm_jax.analysis.aggregate import difference, mean
+from tokwm_jax.analysis.aggregate import mean
 from tokwm_jax.analysis.runs import MODES, Evaluation, RunLogs
-from tokwm_jax.analysis.smoke import is_smoke
+from tokwm_jax.core import limits
 from tokwm_jax.core.errors import InputError
 
 Matrix = list[list[float | None]]
@@ -54,9 +54,9 @@ def changes(
             if before is None or after is None or peak == 0 or trained == game:
                 continue
             if cycle or task > learned:
-                forgetting[-1][task] = difference(before, after, peak)
+                forgetting[-1][task] = (before - after) / peak
             else:
-                transfer[-1][task] = difference(after, before, peak)
+                transfer[-1][task] = (after - before) / peak
     return forgetting, transfer
 
 
@@ -79,7 +79,7 @@ def forgetting_and_transfer(returns: ArrayLike, peaks: ArrayLike | None = None) 
         scale = np.array(np.nan_to_num(np.abs(table)).max(-1) if peaks is None else peaks, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"returns and peaks must be arrays of numbers: {error}") from error
-    if table.ndim != 2 or table.shape[1] != len(table) + 1 or np.isinf(table).any():
+    if table.ndim != 2 or table.shape[1] != len(table) + 1 or (np.abs(table) > limits.RETURN).any():
         raise InputError(
             f"returns must be finite and [N, N + 1], starting before training; got {list(table.shape)}"
         )
@@ -124,7 +124,7 @@ def _drops(
             ]
         for before, after in pairs:
             if before is not None and after is not None and unit:
-                yield difference(before, after, unit)
+                yield (before - after) / unit
 
 
 def summarise_mode(run: RunLogs, mode: str, peers: Sequence[RunLogs]) -> dict[str, Any]:
@@ -188,7 +188,7 @@ def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
         "last_step": run.evaluations[-1].step,
         "finished": run.finished,
         "holes": [hole._asdict() for hole in run.holes],
-        "smoke": is_smoke(run),
+        "smoke": run.is_smoke,
         "pretrained": run.pretrained,
         "pretraining_steps": run.offline_steps,
         "scores_mode": main,

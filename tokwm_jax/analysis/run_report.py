@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokwm_jax.analysis import conventions, metrics, smoke
+from tokwm_jax.analysis import conventions, metrics
 from tokwm_jax.analysis.runs import CONTROLS
 from tokwm_jax.analysis.tables import MODE_TITLES, number, points, printable, score, table
 from tokwm_jax.core import scores
@@ -48,7 +48,7 @@ def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
         parts.append(table(f"Normalised score, {name} ({'; '.join(sorted(scales))})", header, normalised))
     if len(games) > 1:
         for cycle, own in enumerate(figures["by_cycle"]):
-            which = f", cycle {cycle + 1}" * (summary["cycles"] > 1)
+            which = f", cycle {cycle + 1}" if summary["cycles"] > 1 else ""
             title = f"Isolated forgetting F, {name}{which} (above 0 is forgetting)"
             parts.append(_change_table(title, summary, own["forgetting_matrix"], "forgetting", cycle))
         title = f"Zero-shot transfer Z, {name} (above 0 is transfer)"
@@ -66,7 +66,7 @@ def _means(summary: Mapping[str, Any], cora: bool) -> str:
         for mode, figures in summary["modes"].items()
     ]
     cycles = [f"F, cycle {cycle + 1}" for cycle in range(summary["cycles"])]
-    title = "Means" + " by CORA's convention" * cora
+    title = "Means by CORA's convention" if cora else "Means"
     title += " (an agent that learns nothing also has F near 0: read them with the scores)"
     return table(title, ["Mode", *(cycles if len(cycles) > 1 else ["F"]), "Z"], rows)
 
@@ -77,7 +77,9 @@ def as_text(summary: Mapping[str, Any], cora: bool = False) -> str:
         f"Run {summary['folder']}: agent {summary['agent']}, seed {summary['seed']}, "
         f"{summary['steps_per_game']:,} steps per game, {summary['online_steps']:,} in all"
     ]
-    head += [conventions.sentence(cora), *[smoke.NOTICE] * summary["smoke"]]
+    head.append(conventions.sentence(cora))
+    if summary["smoke"]:
+        head.append(conventions.SMOKE)
     if not summary["finished"]:
         head.append(
             f"UNFINISHED: evaluated up to step {summary['last_step']:,}. Means cover the cells that exist."

@@ -3,16 +3,17 @@
 import itertools
 import json
 import logging
-import sys
+import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokwm_jax.analysis.aggregate import average, standard_error
+from tokwm_jax.analysis.aggregate import standard_error
 from tokwm_jax.core import limits, scores
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runtime import files
+from tokwm_jax.stored.settings import translated
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Evaluation(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return average(self.returns)
+        return statistics.fmean(self.returns)
 
     @property
     def error(self) -> float | None:
@@ -68,6 +69,10 @@ class RunLogs(NamedTuple):
             return None if self.config.get("agent") == "tokwm" else 0
         later = (self.grown or {}).get("random_steps", 0)
         return self.pretrained["steps"] + (later if _is_count(later) else 0)
+
+    @property
+    def is_smoke(self) -> bool:
+        return translated(self.config).get("preset") == "smoke"
 
     @property
     def lineage(self) -> str:
@@ -213,8 +218,7 @@ def _read_evaluations(path: Path, games: list[str]) -> list[Evaluation]:
 
 
 def _is_number(value: Any) -> bool:
-    # `math.isfinite` would overflow on a whole number that no float holds.
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= limits.RETURN
 
 
 def _is_names(value: Any) -> bool:
@@ -240,7 +244,7 @@ def _parse(content: Any, games: list[str]) -> Evaluation:
         (
             "returns",
             isinstance(row.returns, list) and row.returns and all(map(_is_number, row.returns)),
-            "a list of finite numbers",
+            f"a list of finite numbers, none beyond {limits.RETURN:g}",
         ),
         (
             "cut",

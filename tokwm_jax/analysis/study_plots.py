@@ -125,7 +125,7 @@ def heatmaps(
     figure.colorbar(
         colours, ax=figure.axes, location="bottom", shrink=0.6, aspect=width * 7, fraction=0.5, pad=0.02
     )
-    which = f" in cycle {cycle + 1}" * (study_tables.cycles_in(comparison) > 1)
+    which = f" in cycle {cycle + 1}" if study_tables.cycles_in(comparison) > 1 else ""
     meaning = f"{study_tables.FIGURES[name]}{which} on the row's game, from training on the column's"
     style.add_footer(figure, f"{meaning} (title: mean)", stamp)
     return figure

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tokwm_jax.analysis import conventions, smoke
+from tokwm_jax.analysis import conventions
 from tokwm_jax.analysis.aggregate import FEWEST_FOR_IQM, half_width
 from tokwm_jax.analysis.arms import precedence
 from tokwm_jax.analysis.tables import MODE_TITLES, UNDEFINED, digits_for, number
@@ -46,7 +46,8 @@ def rows_of(comparison: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]
     """The label, arm and figures of each arm in each of its modes."""
     for _, arm in arms_of(comparison):
         for mode, figures in arm["modes"].items():
-            yield arm["label"] + f", {MODE_TITLES[mode]}" * (len(arm["modes"]) > 1), arm, figures
+            which = f", {MODE_TITLES[mode]}" if len(arm["modes"]) > 1 else ""
+            yield arm["label"] + which, arm, figures
 
 
 def cycles_in(comparison: Mapping[str, Any]) -> int:
@@ -180,8 +181,8 @@ def everything(comparison: Mapping[str, Any]) -> list[Table]:
     return [
         table._replace(
             note=table.note
-            + f" {conventions.sentence(cora)}" * (cora or table is first)
-            + f" {smoke.NOTICE}" * comparison["smoke"]
+            + (f" {conventions.sentence(cora)}" if cora or table is first else "")
+            + (f" {conventions.SMOKE}" if comparison["smoke"] else "")
         )
         for table in shown
     ]

@@ -14,7 +14,8 @@ def printable(text: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

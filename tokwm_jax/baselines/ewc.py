@@ -79,7 +79,9 @@ class Ewc(Impala):
         params, training = super().init_weights(key)
         return params, training | {"anchor": no_anchor(params)}
 
-    def penalised(self, loss: tuple[Array, Metrics], anchor: Anchor, params: Tree, progress: Array) -> Tree:
+    def penalised(
+        self, loss: tuple[Array, Metrics], anchor: Anchor, params: Tree, progress: Array
+    ) -> tuple[Array, Metrics]:
         """Each device adds its share of the penalty."""
         weight = (
             self.weight * self.size * (progress >= self.config.ewc.warm_up) / jax.lax.axis_size(devices.AXIS)

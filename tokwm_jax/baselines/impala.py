@@ -84,7 +84,9 @@ class Impala:
     def act(self, params: Tree, carry: Tree, step: Step, task: Task, key: Key) -> tuple[Array, Tree, Output]:
         return self._compiled_act(params, carry, step, task.legal, key)
 
-    def _act(self, params: Tree, carry: Unrolls, step: Step, legal: Array, key: Key) -> Tree:
+    def _act(
+        self, params: Tree, carry: Unrolls, step: Step, legal: Array, key: Key
+    ) -> tuple[Array, Unrolls, Tree]:
         carry = jax.tree.map(lambda x: jnp.roll(x, -1, 1), carry)
         shown = {
             "frame": unrolls.kept(step.frame),

@@ -57,7 +57,9 @@ class ProgressCompress(OnlineEwc):
         )
         return params | {"active": active | {"column": column}}, training | {"column": optimiser}, metrics
 
-    def compress(self, batch: Tree, params: Tree, training: Tree, progress: Array) -> Tree:
+    def compress(
+        self, batch: Tree, params: Tree, training: Tree, progress: Array
+    ) -> tuple[Tree, Tree, Metrics]:
         """The column's policy is the one that played the batch."""
 
         def loss(base: Tree) -> tuple[Array, Metrics]:

@@ -11,7 +11,7 @@ import numpy as np
 from einops import rearrange
 
 from tokwm_jax.baselines.network import STACK, View
-from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Rollout, Task, Tree
+from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Rollout, Task, Tree, Values
 
 LEAD = STACK - 1
 
@@ -36,13 +36,13 @@ class Store(NamedTuple):
     offered: np.ndarray  # int64 []: all that it was ever given
 
 
-def grey(frames: Tree) -> Tree:
+def grey(frames: Values) -> Values:
     """Luma, in integers, so that the host and a device agree exactly."""
     red, green, blue = (frames[..., channel].astype(np.uint16) for channel in range(3))
     return ((77 * red + 150 * green + 29 * blue) >> 8).astype(np.uint8)
 
 
-def kept(frames: Tree) -> Tree:
+def kept(frames: Values) -> Values:
     """Grey, as in CORA. Smaller frames keep their colour, which is all that tells their objects apart."""
     return grey(frames) if frames.shape[-3:] == FRAME_SHAPE else frames
 

@@ -80,7 +80,7 @@ def run(options: argparse.Namespace) -> None:
         return
     rows = [
         [
-            name + " (no task id)" * (found["mode"] != mode),
+            name if found["mode"] == mode else f"{name} (no task id)",
             tables.score(found),
             str(sum(found["cut"])),
             tables.number(found["normalised"]),

@@ -1,6 +1,7 @@
 """The `export` command: a run's weights, and its scores, without its replay and optimisers."""
 
 import argparse
+import dataclasses
 import json
 import logging
 from pathlib import Path
@@ -15,6 +16,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import saved, workdir
+from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint, files, shipped
 
 log = logging.getLogger(__name__)
@@ -45,9 +47,8 @@ def run(options: argparse.Namespace) -> None:
         model = pretrained.load(options.pretrained or source, loaded.config)
         workdir.check_pretrained(source, pretrained.origin(model))
     with files.new_folder(out) as folder:
-        files.write_json(
-            folder / "config.json", workdir.without_paths(files.read_json(source / "config.json"))
-        )
+        config = resolve(str(source / "config.json"))  # as it was trained, and not as it was loaded
+        files.write_json(folder / "config.json", workdir.without_paths(dataclasses.asdict(config)))
         half = options.half or provenance.get("exported", {}).get("half", False)
         files.write_json(
             folder / "provenance.json", provenance | {"exported": {"step": loaded.step, "half": half}}
@@ -60,5 +61,5 @@ def run(options: argparse.Namespace) -> None:
         if model:
             pretrained.save(folder, model, loaded.config)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    held = f"step {loaded.step:,}" + " and the pretrained model" * bool(model)
+    held = f"step {loaded.step:,}" + (" and the pretrained model" if model else "")
     log.info("Wrote the weights of %s to %s (%.1f MB)", held, out, size / 1e6)

@@ -16,7 +16,7 @@ def _meaning(key: str, value: object) -> str:
     rule, default = FIELDS[key].metadata["rule"], FIELDS[key].default
     source = "CORA" if key.startswith(("impala.", "ewc.", "clear.")) else "the paper"
     stated = f"as in {source}" if value == default else f"{source} has {json.dumps(default)}"
-    return rule.describe() + f" ({stated})" * rule.stated
+    return f"{rule.describe()} ({stated})" if rule.stated else rule.describe()
 
 
 def run(options: argparse.Namespace, overrides: Mapping[str, str]) -> None:

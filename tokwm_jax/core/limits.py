@@ -8,3 +8,4 @@ JOBS = 1000  # at once
 LAYERS = 256  # of one stack
 FRAMES = 1_000_000  # of one dream, video or diagnosis
 ARRAY_BYTES = 4 * 10**9  # in one episode's file, once unpacked
+RETURN = 1e100  # in a log; so no sum or square of returns overflows

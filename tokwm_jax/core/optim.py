@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from tokwm_jax.core import devices
+from tokwm_jax.core.packed import Packed
 from tokwm_jax.core.types import Metrics, Tree
 
 
-def _vectors(tree: Tree) -> dict[str, Array]:
-    return {name: ravel_pytree(part)[0] for name, part in tree.items()}
+def _vectors(tree: Tree) -> dict[str, Packed]:
+    return {name: Packed.of(part) for name, part in tree.items()}
 
 
 class GroupedAdamW:
@@ -47,10 +47,8 @@ class GroupedAdamW:
         grads, metrics = devices.average((_vectors(grads), {"loss": value, **metrics}))
         before = _vectors(params)
         updates, state = self._transform.update(grads, state, before)
-        params = {
-            name: ravel_pytree(part)[1](before[name] + rate_factor * updates[name])
-            for name, part in params.items()
-        }
+        after = jax.tree.map(lambda x, update: x + rate_factor * update, before, updates)
+        params = {name: part.unpack() for name, part in after.items()}
         return params, state, {**metrics, "grad_norm": optax.tree.norm(grads)}, other
 
 

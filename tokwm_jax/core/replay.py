@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokwm_jax.core.types import Tree, Values
+from tokwm_jax.core.types import Values
 
 
 class Rows(NamedTuple):
@@ -45,7 +45,7 @@ def empty(games: int, envs: int, capacity: int, tokens: int) -> Replay:
     return Replay(rows, np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(games, np.int64))
 
 
-def add(replay: Replay, game: int, rows: Rows, priority: Tree = 1.0, log_prob: Tree = 0.0) -> None:
+def add(replay: Replay, game: int, rows: Rows, priority: Values = 1.0, log_prob: Values = 0.0) -> None:
     """Appends rows [environments, T]."""
     length, capacity = rows.action.shape[1], replay.priority.shape[2]
     slots = (replay.written[game] + np.arange(length)) % capacity

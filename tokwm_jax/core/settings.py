@@ -1,8 +1,4 @@
-"""Settings are frozen dataclasses whose fields carry their own meaning and range.
-
-A default never changes, because a stored configuration that lacks a key means it: it is what release 0.1.0
-did. Presets, `paper` among them, are departures from the defaults, and may be retuned.
-"""
+"""Settings are frozen dataclasses whose fields carry their own meaning and range."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -28,7 +24,8 @@ class Rule:
     cased: bool = False  # whether its text keeps its letter case
 
     def describe(self) -> str:
-        names = ", ".join(f"`{name}`" for name in self.choices + ("module:factory",) * self.factory)
+        choices = (*self.choices, "module:factory") if self.factory else self.choices
+        names = ", ".join(f"`{name}`" for name in choices)
         return f"{self.meaning} ({names})" if self.choices else self.meaning
 
     def check(self, key: str, value: Any) -> None:
@@ -84,14 +81,9 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(stored: Mapping[str, Any], asked: Mapping[str, Any], defaults: Any = None) -> dict[str, str]:
-    """Where two nested configurations disagree: dotted key to a phrase that says how.
-
-    A setting that is newer than `stored` has its value in the dataclass `defaults`.
-    """
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, str]:
+    """Where two nested configurations disagree: dotted key to a phrase that says how."""
     there, here = flatten(stored), flatten(asked)
-    if defaults:
-        there = {key: x for key, x in flatten(dataclasses.asdict(defaults)).items() if key in here} | there
     return {
         key: f"{key} is {there.get(key)!r} there and {here.get(key)!r} here"
         for key in here | there

@@ -102,10 +102,6 @@ class Env(Protocol):
         """Steps the environments in `ids`, or all. One that has just ended restarts instead."""
 
 
-# The `env.picture` of runs that release 0.1.0 stored. It puts a rendering before a Dict's entry or a stack.
-FIRST_PICTURE_RULE = "0.1.0"
-
-
 class EnvOptions(NamedTuple):
     size: int  # environments in the pool
     seed: int

@@ -70,10 +70,8 @@ class Dreamer:
         self, config: MethodConfig, networks: Networks, params: Params, store: replay.Replay
     ) -> None:
         self.config, self.networks, self.params, self.store = config, networks, params, store
-        self._adapter, self._imagine = (
-            adapters.make(config),
-            jax.jit(functools.partial(imagination.imagine, networks)),
-        )
+        self._adapter = adapters.make(config)
+        self._imagine = jax.jit(functools.partial(imagination.imagine, networks))
         self._follow, self._decode = jax.jit(self._same_actions), jax.jit(networks.decode)
 
     def _model(self, start: Windows) -> Tree:
@@ -84,7 +82,7 @@ class Dreamer:
     def _around(self, game: int, time: np.ndarray, horizon: int) -> tuple[Windows, replay.Rows]:
         """The context up to each time, and the `horizon` rows after it."""
         places = replay.Places(np.full(len(time), game, np.int32), np.zeros_like(time), time)
-        length = self.networks.lead_in + imagination.context_length(self.networks)
+        length = self.networks.lead_in + self.networks.family.context
         known = np.full(len(time), self.config.conditioner.id_dropout < 1)
         after = replay.windows(self.store, places._replace(time=time + horizon), horizon)
         return Windows(replay.windows(self.store, places, length), places.game, known), after
@@ -131,8 +129,8 @@ class Dreamer:
 
     def _same_actions(self, model: Tree, start: Windows, after: replay.Rows, noise: Array) -> Dream:
         actions = jax.numpy.concatenate([start.rows.action[:, -1:], after.action[:, :-1]], 1)
-        world, _ = imagination.enter(self.networks, model, start)
-        return imagination.follow(self.networks, model, world, actions.astype(int), noise)[1]
+        belief, _ = imagination.enter(self.networks, model, start)
+        return imagination.follow(self.networks, model, belief, actions.astype(int), noise)[1]
 
     def _frames(self, tokens: Tree) -> np.ndarray:
         frames = np.asarray(self._decode(self.params.tokenizer, tokens.reshape(-1, tokens.shape[-1])))

@@ -11,7 +11,7 @@ SCENERY = 0.8  # where a colour shows in this share of the frames, it is not the
 LEAST_FIT = 0.5
 
 
-class Player(NamedTuple):
+class Avatar(NamedTuple):
     colour: np.ndarray  # [3]
     scenery: np.ndarray  # bool [height, width]
 
@@ -26,7 +26,7 @@ class Player(NamedTuple):
         return np.reshape(counts, frames.shape[:-3])
 
 
-def find(frames: np.ndarray, positions: np.ndarray) -> Player | None:
+def find(frames: np.ndarray, positions: np.ndarray) -> Avatar | None:
     """The colour that is one sprite and follows `positions` [N, 2] through frames [N, height, width, 3].
 
     Its fit is the share of frames with one sprite, times its squared correlation with the position.
@@ -36,7 +36,7 @@ def find(frames: np.ndarray, positions: np.ndarray) -> Player | None:
     places, nothing = np.indices(frames.shape[1:3])[::-1], np.zeros(frames.shape[1:3], bool)
     best, found = LEAST_FIT, None
     for colour in colours[np.argsort(-counts)[:CANDIDATES]].astype(np.float32):
-        player = Player(colour, Player(colour, nothing).pixels(frames).mean(0) > SCENERY)
+        player = Avatar(colour, Avatar(colour, nothing).pixels(frames).mean(0) > SCENERY)
         single = player.sprites(frames) == 1
         if single.mean() <= best:
             continue

@@ -12,9 +12,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.core.types import FIRST_PICTURE_RULE, NUM_ACTIONS, EnvOptions, Step
+from tokwm_jax.core.types import NUM_ACTIONS, EnvOptions, Step
 from tokwm_jax.envs import gym_sources
 from tokwm_jax.runtime import imports
+from tokwm_jax.stored.settings import FIRST_PICTURE_RULE
 
 SHOWN, PATIENCE = 8, 200  # a trial's frames: at least, and at most while all are blank
 BLANK = 16  # of 255: no colour of a blank picture varies by so much

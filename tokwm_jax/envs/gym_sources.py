@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FIRST_PICTURE_RULE
 from tokwm_jax.envs import pictures
+from tokwm_jax.stored.pictures import first_source
+from tokwm_jax.stored.settings import FIRST_PICTURE_RULE
 
 Draw = Callable[[Any], np.ndarray]  # from the present observation to a frame
 
@@ -29,10 +30,7 @@ def candidates(env: gymnasium.Env, picture: str) -> list[str]:
     parts = dict(space.items()) if isinstance(space, Dict) else {"observation": space}
     boxes = {key: part for key, part in parts.items() if isinstance(part, Box)}
     if picture == FIRST_PICTURE_RULE:
-        plain = [
-            key for key, x in boxes.items() if x.is_bounded() and pictures.channels_last(x.low) is not None
-        ]
-        return ["render"] if renders(env) and plain != ["observation"] else plain[:1] or ["observation"]
+        return [first_source(boxes, renders(env))]
     if picture in ("auto", "observation"):
         shaped = []
         for key, box in boxes.items():
@@ -41,7 +39,8 @@ def candidates(env: gymnasium.Env, picture: str) -> list[str]:
                 shaped.append(key)
         if len(shaped) > 1:
             raise InputError(f"it observes several pictures; set env.picture to one of {shaped}, or render")
-        return (shaped or ["observation"]) + ["render"] * (picture == "auto")
+        observed = shaped or ["observation"]
+        return [*observed, "render"] if picture == "auto" else observed
     if picture != "render" and picture not in parts:
         raise InputError(f"env.picture is {picture!r}, and not among {['auto', *parts, 'render']}")
     return [picture]

@@ -22,7 +22,9 @@ BACKGROUNDS = {"catch": (0, 0, 96), "dodge": (96, 0, 0), "shoot": (0, 96, 0)}
 
 
 def legal_actions(name: str) -> np.ndarray:
-    return np.isin(np.arange(NUM_ACTIONS), [NOOP, RIGHT, LEFT] + [FIRE] * (name == "shoot"))
+    return np.isin(
+        np.arange(NUM_ACTIONS), [NOOP, RIGHT, LEFT, FIRE] if name == "shoot" else [NOOP, RIGHT, LEFT]
+    )
 
 
 class Board:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,9 @@ from tokwm_jax.core import devices, rl
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Metrics
 from tokwm_jax.method import losses
+from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.policy_config import PolicyLearningConfig
-from tokwm_jax.nets.policy import Decision
+from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.runtime import imports
 
 
@@ -108,11 +109,9 @@ def loss(config: PolicyLearningConfig, games: int, dreams: Dreams) -> tuple[Arra
     return total, {"actor_loss": actor, "critic_loss": critic, "entropy_loss": hinge}
 
 
-def make(config: Any) -> Loss:
+def make(config: MethodConfig, games: int) -> Loss:
     """From a run's whole configuration."""
-    ours = {
-        "actor_critic": lambda config: functools.partial(loss, config.imagine, len(config.distinct_games))
-    }
+    ours = {"actor_critic": lambda config: functools.partial(loss, config.imagine, games)}
     name = config.imagine.objective
     if not callable(made := imports.part("imagine.objective", name, ours, config)):
         raise InputError(f"imagine.objective={name} must return a function, got {type(made).__name__}")

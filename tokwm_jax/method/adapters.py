@@ -1,17 +1,18 @@
 """Table 3: how the pretrained trunk and token head adapt online. The rest of the model always trains."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from jax import Array
 
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Key, Tree
+from tokwm_jax.method.config import MethodConfig
+from tokwm_jax.models.family import MODEL_PARTS
 from tokwm_jax.nets import lora
 from tokwm_jax.runtime import imports
 
 ADAPTED = ("trunk", "token_head")
-FIXED = ("codes",)  # never trained
 
 
 class Adapter(Protocol):
@@ -33,11 +34,11 @@ class Adapter(Protocol):
 class Lora:
     """One for all games, so it is merged into the weights once, before a rollout."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: MethodConfig) -> None:
         self.rank, self.alpha = config.adapt.rank, config.adapt.alpha
 
     def init(self, pretrained: dict[str, Tree], key: Key) -> tuple[dict[str, Tree], dict[str, Tree]]:
-        return pretrained, lora.init(pretrained, self.rank, key)
+        return pretrained, lora.make(pretrained, self.rank, key)
 
     def weights(self, frozen: Tree, plastic: Tree, game: Array, known: Array) -> dict[str, Tree]:
         return lora.merge(frozen, plastic, self.alpha)
@@ -57,7 +58,7 @@ class Whole:
 
 
 FULL = Whole(plastic=True)
-MODES: dict[str, Callable[[Any], Adapter]] = {
+MODES: dict[str, Callable[[MethodConfig], Adapter]] = {
     "lora": Lora,
     "heads": lambda config: Whole(plastic=False),
     "full": lambda config: FULL,
@@ -66,7 +67,7 @@ MODES: dict[str, Callable[[Any], Adapter]] = {
 }
 
 
-def make(config: Any) -> Adapter:
+def make(config: MethodConfig) -> Adapter:
     """From a run's whole configuration."""
     adapter = imports.part("adapt.mode", config.adapt.mode, MODES, config)
     if missing := [name for name in ("init", "weights") if not hasattr(adapter, name)]:
@@ -80,9 +81,9 @@ def _parts(model: Tree, names: tuple[str, ...] = ADAPTED) -> tuple[Tree, Tree]:
     return own, {name: part for name, part in model.items() if name not in own}
 
 
-def split(adapter: Adapter, model: Tree, key: Key) -> tuple[Tree, Tree]:
+def split(adapter: Adapter, model: Tree, key: Key, fixed_parts: tuple[str, ...] = ()) -> tuple[Tree, Tree]:
     """A pretrained model as frozen and plastic trees."""
-    fixed, model = _parts(model, FIXED)
+    fixed, model = _parts(model, fixed_parts)
     own, rest = _parts(model)
     frozen, plastic = adapter.init(own, key)
     if strays := sorted({*frozen, *plastic} - set(ADAPTED)):
@@ -92,13 +93,14 @@ def split(adapter: Adapter, model: Tree, key: Key) -> tuple[Tree, Tree]:
 
 def assemble(adapter: Adapter, frozen: Tree, plastic: Tree, game: Array, known: Array) -> Tree:
     """The model that `split` took apart, for a batch's rows."""
-    (fixed, frozen), (own, rest) = _parts(frozen, FIXED), _parts(plastic)
+    frozen, fixed = _parts(frozen)
+    own, rest = _parts(plastic)
     return fixed | rest | adapter.weights(frozen, own, game, known)
 
 
 def task_module(frozen: Tree, plastic: Tree) -> Tree:
-    """All that `Networks.film` reads of the model."""
-    return _parts(frozen, FIXED)[0] | _parts(plastic, ("conditioner", "focus"))[0]
+    """All that `Networks.see` reads of the model."""
+    return _parts(frozen | plastic, MODEL_PARTS)[1]
 
 
 def begin_game(adapter: Adapter, plastic: Tree, game: Array) -> Tree:

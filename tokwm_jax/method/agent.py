@@ -21,6 +21,7 @@ from tokwm_jax.core.types import (
     Step,
     Task,
     Tree,
+    Values,
 )
 from tokwm_jax.method import adapters, objectives
 from tokwm_jax.method.config import MethodConfig
@@ -29,7 +30,7 @@ from tokwm_jax.method.model_learning import ModelBatch, ModelLearner, ModelLoss,
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_learning import PolicyBatch, PolicyLearner, PolicyLoss, PolicyState
 from tokwm_jax.method.pretrained import Weights
-from tokwm_jax.nets.transformer import Cache
+from tokwm_jax.models.family import Recurrence
 from tokwm_jax.runtime import hosts
 
 
@@ -62,7 +63,7 @@ class Round(NamedTuple):
 
 class Carry(NamedTuple):
     history: History
-    cache: Cache
+    cache: Recurrence
 
 
 class Extras(NamedTuple):
@@ -72,10 +73,26 @@ class Extras(NamedTuple):
     novel: Array  # whether the frame holds something that the tokenizer could add a code for
 
 
+class Actor(NamedTuple):
+    """All that choosing an action reads of the parameters. Passing no more keeps the call cheap."""
+
+    task_module: Tree
+    policy: Tree
+
+
+class Choice(NamedTuple):
+    action: Array
+    carry: Carry
+    sigma: Array  # the critic's
+    log_prob: Array  # of the action
+
+
 def initial_params(config: MethodConfig, networks: Networks, weights: Weights, key: Key) -> Params:
     """Algorithm 2, line 1: a fresh policy, and adapters on the pretrained model."""
     adapter_key, policy_key = jax.random.split(key)
-    frozen, plastic = adapters.split(adapters.make(config), weights.model, adapter_key)
+    frozen, plastic = adapters.split(
+        adapters.make(config), weights.model, adapter_key, networks.family.fixed_parts
+    )
     return Params(weights.tokenizer, frozen, plastic, networks.init_policy(policy_key), weights.scale)
 
 
@@ -118,7 +135,7 @@ class WorldModelAgent:
         self.policy_learner = PolicyLearner(config.imagine, objectives.make(config, self.networks, legal))
         self._compiled_act, self.compiled_update = jax.jit(self.decide), devices.parallel(self.update)
         self._compiled_tokenize = jax.jit(self.networks.tokenize)
-        self._cache_shapes = functools.cache(self.networks.policy_cache_shapes)
+        self._state_shapes = functools.cache(self.networks.policy_state_shapes)
 
     def initial_params(self, weights: Weights, key: Key) -> Params:
         return initial_params(self.config, self.networks, weights, key)
@@ -147,39 +164,39 @@ class WorldModelAgent:
 
     def initial_carry(self, batch: int) -> Carry:
         # Zeros will do: the first frame is `first`, which hides all that lies before it.
-        cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._cache_shapes(batch))
+        cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._state_shapes(batch))
         shape = (batch, self.networks.lead_in + 1)
-        history: Tree = (np.zeros((*shape, self.networks.tokenizer.tokens), np.int32), np.zeros(shape, bool))
-        return Carry(History(*history), cache)
+        tokens: Values = np.zeros((*shape, self.networks.tokenizer.tokens), np.int32)
+        first: Values = np.zeros(shape, bool)
+        return Carry(History(tokens, first), cache)
 
     def act(
         self, params: Params, carry: Carry, step: Step, task: Task, key: Key
     ) -> tuple[Array, Carry, Extras]:
-        # Passing only what acting reads keeps the call cheap.
-        needed = params.tokenizer, adapters.task_module(params.frozen, params.plastic), params.policy
-        return self._compiled_act(needed, carry, step.frame, step.first, task, key)
+        actor = Actor(adapters.task_module(params.frozen, params.plastic), params.policy)
+        return self._compiled_act(params.tokenizer, actor, carry, step.frame, step.first, task, key)
 
-    def decide(self, needed: Tree, carry: Carry, frame: Array, first: Array, task: Task, key: Key) -> Tree:
-        tokenizer, *parts = needed
+    def decide(
+        self, tokenizer: Tree, actor: Actor, carry: Carry, frame: Array, first: Array, task: Task, key: Key
+    ) -> tuple[Array, Carry, Extras]:
         tokens = self.networks.tokenize(tokenizer, frame)
-        action, carry, sigma, log_prob = self.choose(parts, carry, tokens, first, task, key)
+        choice = self.choose(actor, carry, tokens, first, task, key)
         novel = self.networks.tokenizer.novel(tokenizer, frame, tokens)
-        return action, carry, Extras(tokens, sigma, log_prob, novel)
+        return choice.action, choice.carry, Extras(tokens, choice.sigma, choice.log_prob, novel)
 
-    def choose(self, parts: Tree, carry: Carry, tokens: Array, first: Array, task: Task, key: Key) -> Tree:
-        """The action, the next carry, the critic's sigma and the action's log-probability."""
-        task_module, policy = parts
+    def choose(self, actor: Actor, carry: Carry, tokens: Array, first: Array, task: Task, key: Key) -> Choice:
+        task_module, policy = actor
         game, known = (jnp.broadcast_to(x, first.shape) for x in (task.game, task.known))
         legal = jnp.broadcast_to(task.legal, (len(first), NUM_ACTIONS))
         known &= "aware" in self.modes
         history = carry.history.push(tokens, first)
-        film = self.networks.film(task_module, *history, game, known)
+        view = self.networks.see(task_module, *history, game, known)
         decision, cache = self.networks.decide(
-            policy, tokens[:, None], first[:, None], film, legal, carry.cache
+            policy, tokens[:, None], first[:, None], view, legal, carry.cache
         )
         action = rl.sample(decision.log_probs[:, 0], jax.random.uniform(key, first.shape))
         log_prob = jnp.take_along_axis(decision.log_probs[:, 0], action[:, None], 1)[:, 0]
-        return action, Carry(history, cache), decision.sigma[:, 0], log_prob
+        return Choice(action, Carry(history, cache), decision.sigma[:, 0], log_prob)
 
     def sample(
         self, store: replay.Replay, game: int, rng: np.random.Generator
@@ -233,7 +250,7 @@ class WorldModelAgent:
         seen = np.concatenate(hosts.gather(own)).astype(np.uint8)
         if (grown := self.networks.tokenizer.grow(params.tokenizer, seen, share)) is None:
             return params, tokens
-        tokenizer, fixed = devices.replicate((grown, self.networks.fixed(grown)))
+        tokenizer, fixed = devices.replicate((grown, self.networks.family.fixed(grown)))
         tokens = np.asarray(self._compiled_tokenize(grown, own)).reshape(tokens.shape)
         return params._replace(tokenizer=tokenizer, frozen=params.frozen | fixed), tokens
 

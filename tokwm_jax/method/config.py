@@ -4,9 +4,9 @@ import dataclasses
 
 from tokwm_jax.core import limits
 from tokwm_jax.core.settings import chosen, stated
-from tokwm_jax.method.model_learning import ModelLearningConfig, TargetsConfig
-from tokwm_jax.method.networks import NetworksConfig
+from tokwm_jax.method.model_config import ModelLearningConfig, TargetsConfig
 from tokwm_jax.method.policy_config import PolicyLearningConfig
+from tokwm_jax.models.config import NetworksConfig
 from tokwm_jax.tokenizers.config import TokenizerLearningConfig
 
 
@@ -15,12 +15,14 @@ class ModelPretrainingConfig(ModelLearningConfig):
     """Where Table 14's pretraining values differ from its online ones."""
 
     batch: int = stated(512, "windows in a batch", at_least=1)
+    # The whole batch would not fit in 16 GB.
+    piece: int = chosen(128, "most of them that a device holds activations for at once; 0 is all", at_least=0)
     clip: float = stated(5.0, "largest gradient norm", above=0)
     reward_weight: float = stated(1.0, "lambda_r of Eq. 9", at_least=0)
     done_weight: float = stated(1.0, "lambda_d of Eq. 9", at_least=0)
     updates: int = chosen(20_000, "updates in all", at_least=1)
     cooldown: float = chosen(
-        0.0, "last share of them, over which the rates fall to 0 and the heads settle", at_least=0, at_most=1
+        0.25, "last share of them, over which the rates fall to 0 and the heads settle", at_least=0, at_most=1
     )
 
     def rate_factor(self, done: int) -> float:
@@ -52,7 +54,7 @@ class AdaptationConfig(ModelLearningConfig):
     rank: int = chosen(8, "LoRA's rank", at_least=1)
     alpha: float = chosen(16.0, "LoRA's scale is alpha / rank", above=0)
     spare: int = chosen(2, "experts that `mixture` may open beyond one for each game", at_least=0)
-    updates: int = chosen(1, "model updates after each rollout", at_least=1)
+    updates: int = chosen(4, "model updates after each rollout", at_least=1)
     games: str = chosen(
         "all", "train the model on all games so far, or the current one", choices=("all", "current")
     )
@@ -76,7 +78,7 @@ class MethodConfig(NetworksConfig):
     pretrain: PretrainingConfig = PretrainingConfig()
     replay_capacity: int = chosen(100_000, "newest steps that replay keeps of each game", at_least=1)
     current_share: float = chosen(
-        0.0,
+        0.5,
         "least share of online batches, on average, for the game being played; 0 gives all equal shares",
         at_least=0,
         below=1,
@@ -84,3 +86,7 @@ class MethodConfig(NetworksConfig):
     adapt: AdaptationConfig = AdaptationConfig()
     imagine: PolicyLearningConfig = PolicyLearningConfig()
     rehearsal: RehearsalConfig = RehearsalConfig()
+
+    @property
+    def tokenizer_learning(self) -> TokenizerLearningConfig:
+        return self.pretrain.tokenizer

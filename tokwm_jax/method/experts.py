@@ -16,7 +16,7 @@ from jax import Array
 from tokwm_jax.core import devices, replay, reward_scale, settings
 from tokwm_jax.core.types import AgentState, Game, Key, Metrics, Rollout, Step, Task, Tree, Values
 from tokwm_jax.method import adapters, router
-from tokwm_jax.method.agent import Carry, Extras, Params, WorldModelAgent
+from tokwm_jax.method.agent import Actor, Carry, Choice, Extras, Params, WorldModelAgent
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.model_learning import ModelBatch
 from tokwm_jax.method.pretrained import Weights
@@ -49,6 +49,18 @@ class Turn(NamedTuple):
     steps: np.ndarray  # int64 []
 
 
+class Seat(NamedTuple):
+    """All that acting reads of an expert."""
+
+    extent: dict[str, Tree]
+    actor: Actor
+    memory: router.Memory
+
+
+RoutedCarry = tuple[Carry, Values]  # with the evidence against each expert, [B, experts]
+RoutedExtras = tuple[Extras, Array]  # with each expert's surprise
+
+
 def count(config: MethodConfig, games: int) -> int:
     return {"per_game": games, "mixture": games + config.adapt.spare}.get(config.adapt.mode, 0)
 
@@ -78,20 +90,14 @@ class Experts:
         self.modes: tuple[str, ...] = ("aware", "agnostic") if self.told else ("agnostic",)
         alone = {"conditioner.id_dropout": 1.0, "adapt.games": "current", "imagine.games": "current"}
         self.single = WorldModelAgent(settings.replace(config, alone), games, weights, envs, steps)
-        self.networks, self._weights, self._legal = (
-            self.single.networks,
-            weights,
-            [game.legal for game in games],
-        )
+        self.networks, self._weights = self.single.networks, weights
+        self._legal = [game.legal for game in games]
         self._compiled_act, self._compiled_misfit = jax.jit(self._act), jax.jit(self._misfit)
         self._fresh_optimisers = jax.jit(self.single.initial_optimisers)
 
     def initial_params(self, weights: Weights, key: Key) -> Bank:
-        params, tokenizer, games = (
-            self.single.initial_params(weights, key),
-            self.networks.tokenizer,
-            len(self._legal),
-        )
+        params = self.single.initial_params(weights, key)
+        tokenizer, games = self.networks.tokenizer, len(self._legal)
         blank = Expert(
             params.plastic,
             params.policy,
@@ -115,55 +121,56 @@ class Experts:
         params = _params(bank, bank.experts[expert_of(bank, game)])
         return params._replace(scale=jax.tree.map(lambda x: jnp.full_like(x, x.sum()), params.scale))
 
-    def initial_carry(self, batch: int) -> tuple[Carry, Values]:
+    def initial_carry(self, batch: int) -> RoutedCarry:
         return self.single.initial_carry(batch), np.zeros((batch, self.size), np.float32)
 
-    def act(self, params: Bank, carry: Tree, step: Step, task: Task, key: Key) -> tuple[Array, Tree, Tree]:
-        # Passing only what acting reads keeps the call cheap.
-        needed = [
-            (x.extent, adapters.task_module(params.frozen, x.plastic), x.policy) for x in params.experts
+    def act(
+        self, params: Bank, carry: RoutedCarry, step: Step, task: Task, key: Key
+    ) -> tuple[Array, RoutedCarry, RoutedExtras]:
+        seats = [
+            Seat(x.extent, Actor(adapters.task_module(params.frozen, x.plastic), x.policy), x.memory)
+            for x in params.experts
         ]
-        memories = [expert.memory for expert in params.experts]
-        return self._compiled_act(
-            params.tokenizer, needed, memories, carry, step.frame, step.first, task, key
-        )
+        return self._compiled_act(params.tokenizer, seats, carry, step.frame, step.first, task, key)
 
     def _act(
         self,
         tokenizer: Tree,
-        needed: Tree,
-        memories: Tree,
-        carry: Tree,
+        seats: list[Seat],
+        carry: RoutedCarry,
         frame: Array,
         first: Array,
         task: Task,
         key: Key,
-    ) -> Tree:
+    ) -> tuple[Array, RoutedCarry, RoutedExtras]:
+        before, evidence = carry
         tokens = self.networks.tokenize(tokenizer, frame)
-        surprises = jnp.stack([router.surprise(memory, tokens) for memory in memories], 1)
-        evidence = router.weigh(carry[1], surprises, first)
+        surprises = jnp.stack([router.surprise(seat.memory, tokens) for seat in seats], 1)
+        evidence = router.weigh(evidence, surprises, first)
         chosen = evidence.argmin(1)
         if self.told:
-            begun = jnp.stack([memory.usual > 0 for memory in memories])[task.game]
+            begun = jnp.stack([seat.memory.usual > 0 for seat in seats])[task.game]
             chosen = jnp.where(task.known & begun, task.game, chosen)
 
-        def play(extent: Tree, *parts: Tree) -> Tree:
-            grown = jnp.array([(x != tokenizer[name]).any() for name, x in extent.items()]).any()
+        def play(seat: Seat) -> Choice:
+            """On the tokens that this expert knew."""
+            grown = jnp.array([(x != tokenizer[name]).any() for name, x in seat.extent.items()]).any()
             own = jax.lax.cond(
-                grown, lambda: self.networks.tokenize(tokenizer | extent, frame), lambda: tokens
+                grown, lambda: self.networks.tokenize(tokenizer | seat.extent, frame), lambda: tokens
             )
-            return self.single.choose(parts, carry[0], own, first, task, key)
+            return self.single.choose(seat.actor, before, own, first, task, key)
 
-        def join(own: Tree, rows: Array, result: Tree) -> Tree:
-            return jax.tree.map(lambda new, old: jnp.where(rows, new.T, old.T).T, play(*own), result)
+        def take_rows(seat: Seat, rows: Array, choice: Choice) -> Choice:
+            # Transposed, the batch is the last axis, over which `rows` broadcasts.
+            return jax.tree.map(lambda new, old: jnp.where(rows, new.T, old.T).T, play(seat), choice)
 
-        result = jax.tree.map(jnp.zeros_like, jax.eval_shape(play, *needed[0]))
-        for index, own in enumerate(needed):
+        choice = jax.tree.map(jnp.zeros_like, jax.eval_shape(play, seats[0]))
+        for index, seat in enumerate(seats):
             rows = chosen == index
-            result = jax.lax.cond(rows.any(), functools.partial(join, own, rows), lambda x: x, result)
-        action, after, sigma, log_prob = result
+            choice = jax.lax.cond(rows.any(), functools.partial(take_rows, seat, rows), lambda x: x, choice)
         novel = self.networks.tokenizer.novel(tokenizer, frame, tokens)
-        return action, (after, evidence), (Extras(tokens, sigma, log_prob, novel), surprises)
+        extras = Extras(tokens, choice.sigma, choice.log_prob, novel)
+        return choice.action, (choice.carry, evidence), (extras, surprises)
 
     def _misfit(self, params: Params, batch: ModelBatch) -> Array:
         learner, windows = self.single.model_learner, batch.windows
@@ -191,7 +198,9 @@ class Experts:
         meanwhile: Callable[[], None] = lambda: None,
     ) -> tuple[AgentState, Metrics]:
         """`progress` would announce a boundary, so each expert counts its own steps."""
-        (bank, optimisers, turn), rng, (extras, surprises) = state, np.random.default_rng(key), rollout.extras
+        bank, optimisers, turn = state
+        extras, surprises = rollout.extras
+        rng = np.random.default_rng(key)
         tokens, surprises = (np.concatenate(hosts.gather(x)) for x in (extras.tokens, surprises))
         found = np.median(surprises.mean(1), 0)  # one environment in a new room is no new game
         memories = jax.device_get([expert.memory for expert in bank.experts])
@@ -205,19 +214,19 @@ class Experts:
 
         # Dreams look up the legal actions by a game's row, so the play goes to the first row that has them.
         row = [np.array_equal(legal, task.legal) for legal in self._legal].index(True)
-        share = min((np.count_nonzero(usual) + (not usual[index])) / len(self._legal), 1)
+        is_new = not usual[index]
+        opened = np.count_nonzero(usual) + int(is_new)
+        share = min(opened / len(self._legal), 1)  # of the spare codes
         grown = self.single.record(
             _params(bank, expert), turn.replay, rollout._replace(extras=extras), row, share
         )
         bank = bank._replace(tokenizer=grown.tokenizer, frozen=grown.frozen)
-        if usual.any() and not usual[index]:
+        if is_new and usual.any():
             batch = self.single.model_learner.sample(turn.replay, np.array([row]), hosts.own_generator(rng))
             expert = self._opened(bank, index, batch)
 
-        given, own_progress = (
-            AgentState(_params(bank, expert), optimisers, turn.replay),
-            turn.steps / self._steps % 1,
-        )
+        given = AgentState(_params(bank, expert), optimisers, turn.replay)
+        own_progress = turn.steps / self._steps % 1  # the schedule restarts after each visit's worth of steps
         (params, optimisers, _), metrics = self.single.train(given, row, own_progress, rng, meanwhile)
         played, steps = np.array(expert.played), tokens[..., 0].size
         played[task.game] += steps
@@ -225,10 +234,8 @@ class Experts:
         counted = devices.replicate((router.observe(memories[index], tokens, found[index]), played))
         expert = Expert(params.plastic, params.policy, params.scale, self._extent(bank.tokenizer), *counted)
         bank = bank._replace(experts=(*bank.experts[:index], expert, *bank.experts[index + 1 :]))
-        return AgentState(bank, optimisers, turn), metrics | {
-            "router/expert": index,
-            "router/surprise": found[index],
-        }
+        routing = {"router/expert": index, "router/surprise": found[index]}
+        return AgentState(bank, optimisers, turn), metrics | routing
 
 
 Dreaming = WorldModelAgent | Experts  # any agent with a world model

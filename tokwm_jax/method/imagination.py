@@ -1,4 +1,4 @@
-"""Imagined rollouts: one `lax.scan`, one pass of each network per frame, fixed-size caches, no pixels."""
+"""Imagined rollouts: one `lax.scan`, with a pass of each network a frame, fixed sizes and no pixels."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,7 @@ from tokwm_jax.core import rl
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets.conditioner import Film
-from tokwm_jax.nets.transformer import Cache
+from tokwm_jax.models.family import Recurrence, View
 
 
 class History(NamedTuple):
@@ -34,11 +33,11 @@ class History(NamedTuple):
         )
 
 
-class World(NamedTuple):
+class Belief(NamedTuple):
     """All that the model knows of a rollout. Its size does not grow with time."""
 
     history: History
-    cache: Cache
+    state: Recurrence
     game: Array  # [B]
     known: Array  # [B]
 
@@ -52,47 +51,45 @@ class Dream(NamedTuple):
     done_logit: Array
 
 
-def context_length(networks: Networks) -> int:
-    """Real frames that a rollout starts from, the start state included: enough to fill both caches."""
-    return 1 if networks.own_past else max(networks.config.model.window, networks.config.policy.window, 2)
+def enter(networks: Networks, model: Tree, start: Windows) -> tuple[Belief, View]:
+    """The belief at the last row of `start`, which is `Windows` of `Family.context` rows and a lead-in.
 
-
-def enter(networks: Networks, model: Tree, start: Windows) -> tuple[World, Film]:
-    """The world at the last row of `start`, which is `Windows` of `context_length` rows and a lead-in.
-
-    Also gives the FiLM of the rows before it.
+    Also gives the view of the rows before it.
     """
     tokens, first, lead_in = start.rows.tokens.astype(jnp.int32), start.rows.first, networks.lead_in
-    film = networks.film(model, tokens[:, :-1], first[:, :-1], start.game, start.known)
+    view = networks.see(model, tokens[:, :-1], first[:, :-1], start.game, start.known)
     past = jax.tree.map(lambda x: x[:, lead_in:-1], start.rows)
-    opening = networks.opening(start.rows.action[:, :lead_in])
-    _, cache = networks.predict(model, past.tokens, past.action, past.first, film, opening)
+    opening = networks.family.opening(start.rows.action[:, :lead_in])
+    _, state = networks.predict(model, past.tokens, past.action, past.first, view, opening)
     history = History(tokens[:, -lead_in - 1 :], first[:, -lead_in - 1 :])
-    return World(history, cache, start.game, start.known), film
+    return Belief(history, state, start.game, start.known), view
 
 
 def advance(
-    networks: Networks, model: Tree, world: World, film: Film, action: Array, uniform: Array
-) -> tuple[World, Dream]:
+    networks: Networks, model: Tree, belief: Belief, view: View, action: Array, uniform: Array
+) -> tuple[Belief, Dream]:
     """Takes actions [B], and draws the next frame's tokens with `uniform` [B, K]."""
-    tokens, first = world.history.present
-    prediction, cache = networks.predict(model, tokens, action[:, None], first, film, world.cache)
-    following = prediction.frame.sample(uniform[:, None], networks.config.model.temperature)[:, 0]
-    world = world._replace(history=world.history.push(following, jnp.zeros(len(tokens), bool)), cache=cache)
-    return world, Dream(action, following, prediction.reward[:, 0], prediction.done_logit[:, 0])
+    tokens, first = belief.history.present
+    prediction, state = networks.predict(model, tokens, action[:, None], first, view, belief.state)
+    frame = jax.lax.stop_gradient(prediction.frame)  # a draw has no gradient, and may loop to be made
+    following = frame.sample(uniform[:, None], networks.config.model.temperature)[:, 0]
+    belief = belief._replace(
+        history=belief.history.push(following, jnp.zeros(len(tokens), bool)), state=state
+    )
+    return belief, Dream(action, following, prediction.reward[:, 0], prediction.done_logit[:, 0])
 
 
 def follow(
-    networks: Networks, model: Tree, world: World, actions: Array, noise: Array
-) -> tuple[World, Dream]:
+    networks: Networks, model: Tree, belief: Belief, actions: Array, noise: Array
+) -> tuple[Belief, Dream]:
     """The world model alone, under given actions [B, H]. `noise` [B, H, K] is uniform in [0, 1)."""
 
-    def step(world: World, given: tuple[Array, Array]) -> tuple[World, Dream]:
-        film = networks.film(model, *world.history, world.game, world.known)
-        return advance(networks, model, world, film, *given)
+    def step(belief: Belief, given: tuple[Array, Array]) -> tuple[Belief, Dream]:
+        view = networks.see(model, *belief.history, belief.game, belief.known)
+        return advance(networks, model, belief, view, *given)
 
-    world, dream = jax.lax.scan(step, world, _swap((actions, noise)))
-    return world, _swap(dream)
+    belief, dream = jax.lax.scan(step, belief, swap((actions, noise)))
+    return belief, swap(dream)
 
 
 def imagine(
@@ -102,21 +99,21 @@ def imagine(
 
     `legal` is [B, A]. `noise` [B, H, 1 + K] is uniform in [0, 1): a number for each action and token.
     """
-    world, film = enter(networks, model, start)
+    belief, view = enter(networks, model, start)
     past = jax.tree.map(lambda x: x[:, networks.lead_in : -1], start.rows)
-    _, memory = networks.decide(policy, past.tokens, past.first, film, legal)
+    _, memory = networks.decide(policy, past.tokens, past.first, view, legal)
 
-    def step(carry: tuple[World, Cache], uniform: Array) -> tuple[tuple[World, Cache], Dream]:
-        world, memory = carry
-        film = networks.film(model, *world.history, world.game, world.known)
-        decision, memory = networks.decide(policy, *world.history.present, film, legal, memory)
+    def step(carry: tuple[Belief, Recurrence], uniform: Array) -> tuple[tuple[Belief, Recurrence], Dream]:
+        belief, memory = carry
+        view = networks.see(model, *belief.history, belief.game, belief.known)
+        decision, memory = networks.decide(policy, *belief.history.present, view, legal, memory)
         action = rl.sample(decision.log_probs[:, 0], uniform[:, 0])
-        world, dreamt = advance(networks, model, world, film, action, uniform[:, 1:])
-        return (world, memory), dreamt
+        belief, dreamt = advance(networks, model, belief, view, action, uniform[:, 1:])
+        return (belief, memory), dreamt
 
-    return _swap(jax.lax.scan(step, (world, memory), _swap(noise))[1])
+    return swap(jax.lax.scan(step, (belief, memory), swap(noise))[1])
 
 
-def _swap(tree: Tree) -> Tree:
+def swap(tree: Tree) -> Tree:
     """Between batch first and time first, which a scan wants."""
     return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), tree)

@@ -1,6 +1,7 @@
 """The paper's losses, element by element. Masks, weights and means are the callers' business."""
 
 import math
+from collections.abc import Callable
 
 import chex
 import jax
@@ -9,16 +10,14 @@ import optax
 from jax import Array
 
 from tokwm_jax.core import devices, rl
-from tokwm_jax.nets.changes import Changes
-from tokwm_jax.nets.moves import Moves
-from tokwm_jax.nets.policy import Decision
-from tokwm_jax.nets.world_model import Logits
+from tokwm_jax.nets.decisions import Decision
+from tokwm_jax.nets.predictions import NextFrame
 
 ADVANTAGE_CLIP = 3.0
 GATE_RANGE = (0.5, 2.0)
 
 
-def token_loss(frame: Logits | Changes | Moves, tokens: Array) -> Array:
+def token_loss(frame: NextFrame, tokens: Array) -> Array:
     """Cross-entropy, averaged over a frame's K positions."""
     return frame.surprise(tokens.astype(jnp.int32)).mean(-1)
 
@@ -58,7 +57,7 @@ def batch_mean(values: Array, alive: Array) -> Array:
 def against_siblings(advantages: Array, alive: Array, siblings: int) -> Array:
     """Advantages [B, H] less the mean of their living siblings' at the same step. Not in the paper.
 
-    Siblings draw their tokens with the same random numbers, so this takes out luck and leaves the actions.
+    Siblings draw their tokens with the same random numbers, so what is left is due to their actions.
     """
     if siblings == 1:
         return advantages
@@ -67,7 +66,13 @@ def against_siblings(advantages: Array, alive: Array, siblings: int) -> Array:
     return advantages - (total - advantages * alive) / jnp.maximum(count - alive, 1)
 
 
-def normalise_advantages(advantages: Array, alive: Array, floor: float, groups: Array | None = None) -> Array:
+def normalise_advantages(
+    advantages: Array,
+    alive: Array,
+    floor: float,
+    groups: Array | None = None,
+    over_devices: Callable[[Array], Array] = devices.total,
+) -> Array:
     """Eq. 13 on [B, H]. Absorbed steps stay out of the statistics.
 
     These are the whole batch's, as in the paper, or those of each rollout's group, given one-hot as [B, G].
@@ -76,7 +81,7 @@ def normalise_advantages(advantages: Array, alive: Array, floor: float, groups: 
 
     def mean(values: Array) -> Array:
         sums = jnp.stack([jnp.where(alive, values, 0).sum(1), alive.sum(1)])
-        total, count = devices.total((sums[..., None] * members).sum(1))
+        total, count = over_devices((sums[..., None] * members).sum(1))
         return (members * total / jnp.maximum(count, 1)).sum(1, keepdims=True)
 
     centred = advantages - mean(advantages)
@@ -98,13 +103,6 @@ def critic_loss(mean: Array, log_variance: Array, returns: Array, power: float =
     chex.assert_equal_shape([mean, log_variance, returns])
     loss = 0.5 * (jnp.square(returns - mean) * jnp.exp(-log_variance) + log_variance + math.log(2 * math.pi))
     return jax.lax.stop_gradient(jnp.exp(power * log_variance)) * loss if power else loss
-
-
-def focus_loss(scores: Array, acted: Array, idle: Array) -> Array:
-    """Cross-entropy of the places' scores [..., K] against what an action does there: how far it moves the
-    chance of a change from that under no action. Those two are logits, and take no gradient."""
-    effect = jax.lax.stop_gradient(jnp.abs(jax.nn.sigmoid(acted) - jax.nn.sigmoid(idle)))
-    return -(effect * jax.nn.log_softmax(scores)).sum(-1)
 
 
 def imitation(teacher: Decision, pupil: Decision) -> Array:

@@ -3,7 +3,8 @@
 Freezing is by structure: the loss is differentiated with respect to the `plastic` tree alone.
 """
 
-import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,12 +16,12 @@ from jax import Array
 from tokwm_jax.core import devices, optim, replay, reward_scale
 from tokwm_jax.core.replay import Replay, Rows
 from tokwm_jax.core.reward_scale import RewardScale
-from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.core.types import Key, Metrics, Tree, Values
 from tokwm_jax.method import adapters, losses
 from tokwm_jax.method.adapters import Adapter
+from tokwm_jax.method.model_config import ModelLearningConfig, TargetsConfig
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets.world_model import Prediction
+from tokwm_jax.nets.predictions import Prediction
 from tokwm_jax.runtime import hosts
 
 # Of a batch's windows, the share that is drawn to hold a reward, and the share for a termination. Clipping
@@ -29,38 +30,6 @@ from tokwm_jax.runtime import hosts
 EVENT_SHARE = 0.125
 
 ModelLoss = Callable[[Tree], tuple[Array, Metrics]]  # of the plastic tree
-
-
-@dataclasses.dataclass(frozen=True)
-class TargetsConfig:
-    """What the reward and done heads' outputs mean. The same in both stages."""
-
-    huber_delta: float = chosen(1.0, "delta of Eq. 7", above=0)
-    focal_alpha: float = chosen(0.25, "alpha of Eq. 8", above=0, below=1)
-    focal_gamma: float = chosen(2.0, "gamma of Eq. 8", at_least=0)
-    scale_decay: float = chosen(
-        0.999, "decay of a game's reward scale, per non-zero reward trained on", above=0, below=1
-    )
-    scale_floor: float = chosen(0.01, "smallest reward scale", above=0)
-
-    def done_probability(self, logit: Array) -> Array:
-        return losses.done_probability(logit, self.focal_alpha, self.focal_gamma)
-
-
-@dataclasses.dataclass(frozen=True)
-class ModelLearningConfig:
-    """Table 14's online values."""
-
-    batch: int = stated(32, "windows in a batch", at_least=1)
-    piece: int = chosen(0, "most of them that a device holds activations for at once; 0 is all", at_least=0)
-    trunk_rate: float = stated(1e-4, "learning rate of the trunk, or its adapters", at_least=0)
-    token_head_rate: float = stated(1e-4, "learning rate of the token head, or its adapter", at_least=0)
-    heads_rate: float = stated(1e-5, "learning rate of the reward and done heads", at_least=0)
-    conditioner_rate: float = stated(1e-4, "learning rate of the task module", at_least=0)
-    weight_decay: float = stated(1e-2, "weight decay of the trunk and token head", at_least=0)
-    clip: float = stated(1.0, "largest gradient norm", above=0)
-    reward_weight: float = stated(10.0, "lambda_r of Eq. 9", at_least=0)
-    done_weight: float = stated(50.0, "lambda_d of Eq. 9", at_least=0)
 
 
 class Windows(NamedTuple):
@@ -90,6 +59,11 @@ def gather_windows(
     return Windows(replay.windows(store, ends, networks.lead_in + length), ends.game, known)
 
 
+def one_in(count: int, batch: Tree) -> Tree:
+    """The first rows of a batch: one for each `count`, rounded up."""
+    return jax.tree.map(lambda x: x[: math.ceil(len(x) / count)], batch)
+
+
 class ModelLearner:
     def __init__(
         self,
@@ -106,7 +80,7 @@ class ModelLearner:
                 "reward_head": (config.heads_rate, 0.0),
                 "done_head": (config.heads_rate, 0.0),
                 "conditioner": (config.conditioner_rate, 0.0),
-                **({"focus": (config.heads_rate, 0.0)} if networks.grid else {}),
+                **dict.fromkeys(networks.family.own_parts, (config.heads_rate, 0.0)),
             },
             config.clip,
         )
@@ -122,7 +96,8 @@ class ModelLearner:
         window = self.networks.config.model.window
         game = replay.balanced(games, hosts.share(self.config.batch), rng, batches)
         ends, weight = replay.eventful_places(store, game, window, EVENT_SHARE, rng)
-        return ModelBatch(gather_windows(self.networks, store, ends, (window > 1) + window + 1, rng), weight)
+        unscored = 1 if window > 1 else 0
+        return ModelBatch(gather_windows(self.networks, store, ends, unscored + window + 1, rng), weight)
 
     def predict(
         self, model: Tree, scale: RewardScale, batch: Windows, dropout_keys: Array | None = None
@@ -132,20 +107,25 @@ class ModelLearner:
         A row that is `first` follows from no action, and must be masked out.
         """
         rows, start = batch.rows, self.networks.lead_in
-        film = self.networks.film(model, rows.tokens[:, :-1], rows.first[:, :-1], batch.game, batch.known)
+        view = self.networks.see(model, rows.tokens[:, :-1], rows.first[:, :-1], batch.game, batch.known)
         given = jax.tree.map(lambda x: x[:, start:-1], rows)
         outcome = jax.tree.map(lambda x: x[:, start + 1 :], rows)
-        opening = self.networks.opening(rows.action[:, :start])
+        opening = self.networks.family.opening(rows.action[:, :start])
         prediction, _ = self.networks.predict(
-            model, given.tokens, given.action, given.first, film, opening, dropout_keys
+            model, given.tokens, given.action, given.first, view, opening, dropout_keys
         )
         divisor = reward_scale.divisors(scale, self.targets.scale_floor)[batch.game, None]
         return prediction, outcome._replace(reward=outcome.reward / divisor)
 
     def terms(self, prediction: Prediction, outcome: Rows) -> Metrics:
-        """The parts of Eq. 9, and what the log sets beside them, for the H scored transitions: [B, H]."""
-        window, targets = self.networks.config.model.window, self.targets
-        terms = {
+        """Of the H scored transitions: [B, H]."""
+        window = self.networks.config.model.window
+        return {name: term[:, -window:] for name, term in self.all_terms(prediction, outcome).items()}
+
+    def all_terms(self, prediction: Prediction, outcome: Rows) -> Metrics:
+        """The parts of Eq. 9, and what the log sets beside them, for each transition."""
+        targets = self.targets
+        return {
             "token_loss": losses.token_loss(prediction.frame, outcome.tokens),
             "reward_loss": losses.reward_loss(prediction.reward, outcome.reward, targets.huber_delta),
             "done_loss": losses.done_loss(
@@ -156,27 +136,22 @@ class ModelLearner:
             "done_rate_predicted": targets.done_probability(prediction.done_logit),
             "done_rate_real": outcome.terminal.astype(jnp.float32),
         }
-        return {name: term[:, -window:] for name, term in terms.items()}
 
-    def focus_loss(self, model: Tree, batch: Windows) -> Array:
-        """Teaches the `Focus` of a grid where the player is, on the last transition of each window."""
-        rows = jax.tree.map(lambda x: x[:, -self.networks.lead_in - 2 : -1], batch.rows)
-        sight = self.networks.film(model, rows.tokens, rows.first, batch.game, batch.known)
-        tokens, action, first = rows.tokens[:, -1:], rows.action[:, -1:], rows.first[:, -1:]
-        fixed, seen = jax.lax.stop_gradient((model, sight))
-        frames: Tree = [
-            self.networks.predict(fixed, tokens, each, first, seen, each[:, 0])[0].frame
-            for each in (action, 0 * action)
-        ]
-        return losses.focus_loss(sight.scores, *(frame.change_logit for frame in frames)).mean()
+    def own_loss(self, model: Tree, batch: Windows) -> tuple[Array, Metrics]:
+        """The family's."""
+        see = functools.partial(self.networks.see, model, game=batch.game, known=batch.known)
+        return self.networks.family.own_loss(model, see, batch.rows)
 
-    def loss(self, terms: Metrics, weights: Array) -> tuple[Array, Metrics]:
+    def weighted(self, means: Metrics) -> Array:
         """Eq. 9."""
-        means = {name: devices.masked_mean(term, weights) for name, term in terms.items()}
-        weighted = (
+        heads = (
             self.config.reward_weight * means["reward_loss"] + self.config.done_weight * means["done_loss"]
         )
-        return means["token_loss"] + weighted, means
+        return means["token_loss"] + heads
+
+    def loss(self, terms: Metrics, weights: Array) -> tuple[Array, Metrics]:
+        means = {name: devices.masked_mean(term, weights) for name, term in terms.items()}
+        return self.weighted(means), means
 
     def step(
         self,
@@ -202,11 +177,10 @@ class ModelLearner:
 
             terms = optim.in_pieces(forward, given, self.config.piece)
             value, metrics = self.loss(terms, weights)
-            if self.networks.grid:
-                few = jax.tree.map(lambda x: x[: -(-len(x) // 4)], windows)
-                model = adapters.assemble(self.adapter, frozen, plastic, few.game, few.known)
-                metrics["focus_loss"] = self.focus_loss(model, few)
-                value += 0.01 * metrics["focus_loss"]
+            few = one_in(self.networks.family.own_loss_every, windows)
+            model = adapters.assemble(self.adapter, frozen, plastic, few.game, few.known)
+            more, figures = self.own_loss(model, few)
+            value, metrics = value + more, metrics | figures
             if also:
                 more, figures = also(plastic)
                 value, metrics = value + more, metrics | figures

@@ -18,7 +18,7 @@ from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import Windows, gather_windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.real_transitions import RealBatch
-from tokwm_jax.nets.policy import Decision
+from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.runtime import hosts
 
 
@@ -34,7 +34,7 @@ class Model(NamedTuple):
         return adapters.task_module(self.frozen, self.plastic)
 
 
-class Outcome(NamedTuple):
+class Appraisal(NamedTuple):
     value: Array
     metrics: Metrics
     priority: Array | None = None  # [B], new for the places that the objective drew
@@ -48,7 +48,7 @@ class Objective(Protocol):
     ) -> tuple[Places | None, Any]:
         """That many batches end to end, balanced over `games`, and their places if it sets priorities."""
 
-    def prepare(self, batch: Any, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Outcome]:
+    def prepare(self, batch: Any, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
         """Does the work that needs no gradient, and gives the loss as a function of the policy."""
 
 
@@ -56,11 +56,8 @@ class Imagined:
     def __init__(self, config: MethodConfig, networks: Networks, legal: np.ndarray) -> None:
         """`legal` [G, A] is each game's action mask."""
         self.config, self.targets, self.networks, self.legal = config.imagine, config.targets, networks, legal
-        self.adapter, self.loss, self.rows = (
-            adapters.make(config),
-            actor_critic.make(config),
-            config.imagine.batch,
-        )
+        self.adapter, self.loss = adapters.make(config), actor_critic.make(config, len(legal))
+        self.rows = config.imagine.batch
 
     def sample(
         self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int
@@ -71,7 +68,7 @@ class Imagined:
         starts = replay.start_places(store, game, self.config.prioritised, rng)
         if self.config.eventful:
             starts = replay.before_events(store, starts, self.config.eventful, 2 * self.config.horizon, rng)
-        start = gather_windows(self.networks, store, starts, imagination.context_length(self.networks), rng)
+        start = gather_windows(self.networks, store, starts, self.networks.family.context, rng)
         return jax.tree.map(lambda x: x.repeat(siblings, 0), (starts, start))
 
     def review(self, model: Tree, policy: Tree, start: Windows, dream: Dream, legal: Array) -> Decision:
@@ -84,7 +81,7 @@ class Imagined:
         decision = self.networks.decide_over(model, policy, tokens, first, start.game, start.known, legal)
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
-    def prepare(self, start: Windows, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Outcome]:
+    def prepare(self, start: Windows, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
         config, legal = self.config, jnp.asarray(self.legal)[start.game]
         weights = adapters.assemble(self.adapter, model.frozen, model.plastic, start.game, start.known)
         noise = devices.uniform(key, (len(legal), config.horizon, 1 + self.networks.tokenizer.tokens))
@@ -92,7 +89,7 @@ class Imagined:
         dream = imagination.imagine(self.networks, weights, policy, start, legal, noise)
         done = self.targets.done_probability(dream.done_logit)
 
-        def loss(policy: Tree) -> Outcome:
+        def loss(policy: Tree) -> Appraisal:
             dreamt = start, dream, legal
             decision = optim.in_pieces(
                 lambda part: self.review(model.task_module, policy, *part), dreamt, config.piece
@@ -101,7 +98,7 @@ class Imagined:
             value, metrics = self.loss(dreams)
             if shaped := [name for name, x in {"the loss": value, **metrics}.items() if jnp.ndim(x)]:
                 raise ValueError(f"{shaped[0]} must be a scalar")
-            return Outcome(value, actor_critic.watched(dreams) | metrics, decision.sigma[:, 0])
+            return Appraisal(value, actor_critic.watched(dreams) | metrics, decision.sigma[:, 0])
 
         return loss
 
@@ -118,17 +115,17 @@ class Real:
     ) -> tuple[None, RealBatch]:
         return None, real_transitions.sample(self.networks, self.config.real, store, games, rng, batches)
 
-    def prepare(self, played: RealBatch, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Outcome]:
+    def prepare(self, played: RealBatch, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
         game = played.windows.game
         legal, groups = jnp.asarray(self.legal)[game], actor_critic.groups(self.config, game, len(self.legal))
         divisors = reward_scale.divisors(model.scale, self.targets.scale_floor)[game]
 
-        def loss(policy: Tree) -> Outcome:
+        def loss(policy: Tree) -> Appraisal:
             decision, rows = real_transitions.review(self.networks, model.task_module, policy, played, legal)
             value, metrics = real_transitions.loss(
                 self.config, decision, rows, played.log_prob, divisors, legal, groups
             )
-            return Outcome(value, metrics)
+            return Appraisal(value, metrics)
 
         return loss
 

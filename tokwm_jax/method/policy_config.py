@@ -16,7 +16,7 @@ class PolicyLearningConfig:
     objective: str = stated(
         "actor_critic", "the policy's loss on imagined steps", choices=("actor_critic",), factory=True
     )
-    updates: int = chosen(1, "policy updates after each rollout", at_least=1)
+    updates: int = chosen(4, "policy updates after each rollout", at_least=1)
     games: str = chosen(
         "all", "imagine all games so far (rehearsal), or the current one", choices=("all", "current")
     )
@@ -26,7 +26,7 @@ class PolicyLearningConfig:
     piece: int = chosen(0, "most of them that a device holds activations for at once; 0 is all", at_least=0)
     siblings: int = chosen(
         1,
-        "rollouts that share a start state and the model's luck, and are judged against each other",
+        "rollouts that share a start state and the model's noise, and are judged against each other",
         at_least=1,
     )
     horizon: int = stated(15, "imagined steps H", at_least=1)
@@ -34,13 +34,13 @@ class PolicyLearningConfig:
         0.5, "share of start states drawn by the critic's sigma", at_least=0, at_most=1
     )
     eventful: float = chosen(
-        0.0, "share of them that lie within two horizons before a reward or an end", at_least=0, at_most=1
+        0.3, "share of them that lie within two horizons before a reward or an end", at_least=0, at_most=1
     )
     discount: float = stated(0.99, "gamma_0 of Eq. 10", above=0, below=1)
     stop_threshold: float = stated(0.9, "a rollout is absorbed once p_done exceeds this", above=0, at_most=1)
     trace_decay: float = stated(0.95, "lambda of GAE", at_least=0, at_most=1)
     per_game: bool = chosen(False, "take the statistics of Eq. 13 within each game, not over the batch")
-    advantage_floor: float = chosen(1e-6, "smallest sigma in Eq. 13", above=0)
+    advantage_floor: float = chosen(0.1, "smallest sigma in Eq. 13", above=0)
     actor_weight: float = stated(1.0, "weight of Eq. 12 on imagined steps", at_least=0)
     critic_weight: float = stated(1.0, "weight of Eq. 14", at_least=0)
     variance_weight: float = chosen(

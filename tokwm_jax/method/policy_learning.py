@@ -14,7 +14,7 @@ from tokwm_jax.core.replay import Places, Replay
 from tokwm_jax.core.types import Key, Metrics, Tree
 from tokwm_jax.method.objectives import Model, Objective
 from tokwm_jax.method.policy_config import PolicyLearningConfig
-from tokwm_jax.nets.policy import temperature
+from tokwm_jax.nets.decisions import temperature
 
 PolicyBatch = tuple[Any, ...]  # one for each objective
 PolicyLoss = Callable[[Model, Tree], tuple[Array, Metrics]]
@@ -66,8 +66,7 @@ class PolicyLearner:
         policy, optimiser, metrics, priority = self.optimiser.descend(
             loss, state.policy, state.optimiser, factor
         )
-        metrics |= {
-            "rate": self.config.rate * factor,
-            "temperature": temperature(policy["heads"]["log_temperature"]),
-        }
+        metrics["rate"] = self.config.rate * factor
+        if "log_temperature" in policy["heads"]:  # a family need not use our heads
+            metrics["temperature"] = temperature(policy["heads"]["log_temperature"])
         return PolicyState(policy, optimiser), metrics, None if priority is None else devices.gather(priority)

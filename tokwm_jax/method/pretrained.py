@@ -1,7 +1,7 @@
 """What pretraining hands to stage 2."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,9 @@ from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.models import families
 from tokwm_jax.runtime import checkpoint
+from tokwm_jax.stored.settings import as_asked
 from tokwm_jax.tokenizers import kinds
 
 FOLDER = "pretrained"  # inside a pretraining folder
@@ -30,20 +32,20 @@ class Weights(NamedTuple):
     scale: RewardScale
 
 
-class Pretrained(NamedTuple):
+class PretrainedModel(NamedTuple):
     weights: Weights
     games: tuple[str, ...]  # in the order of the id embeddings and reward scales
     steps: int  # of random play, over all games
 
 
 def reads_extra(config: MethodConfig) -> bool:
-    """Whether pretraining may depend on the user's own settings. Only their tokenizer can make it."""
-    return config.tokenizer.kind not in kinds.KINDS
+    """Whether pretraining may depend on the user's own settings. Their tokenizer or family may read any."""
+    return config.tokenizer.kind not in kinds.KINDS or families.kind_of(config) not in families.KINDS
 
 
 def _binding(config: MethodConfig) -> dict[str, Any]:
     flat = settings.flatten(dataclasses.asdict(config))
-    groups = _BINDING + ("extra.",) * reads_extra(config)
+    groups = (*_BINDING, "extra.") if reads_extra(config) else _BINDING
     return {key: value for key, value in flat.items() if key.startswith(groups) and key not in _FREE}
 
 
@@ -61,43 +63,37 @@ def zeros(shapes: Weights) -> Weights:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
-def as_stored(config: MethodConfig, weights: Weights, names: Collection[str]) -> Weights:
-    """The shapes of what a checkpoint with arrays of these names holds, if an earlier release wrote it."""
-    newer = kinds.make(config).newer_weights
-    absent = [leaf for leaf in newer if not any(name.endswith(f"tokenizer/{leaf}") for name in names)]
-    return weights._replace(
-        tokenizer={name: x for name, x in weights.tokenizer.items() if name not in absent}
-    )
-
-
-def save(folder: Path, pretrained: Pretrained, config: MethodConfig) -> None:
+def save(folder: Path, pretrained: PretrainedModel, config: MethodConfig) -> None:
     facts = {"games": pretrained.games, "steps": pretrained.steps, "settings": _binding(config)}
     checkpoint.write(folder / FOLDER, pretrained.weights, facts)
 
 
-def origin(model: Pretrained) -> dict[str, Any]:
+def origin(model: PretrainedModel) -> dict[str, Any]:
     return {"sha256": checkpoint.digest(model.weights), "games": list(model.games), "steps": model.steps}
 
 
 def find(folder: Path) -> Path | None:
     """In a pretraining folder, an export, or a run that did its own pretraining."""
-    places = [folder / FOLDER, folder / "pretrain" / FOLDER] + [folder] * (folder.name == FOLDER)
+    places = [folder / FOLDER, folder / "pretrain" / FOLDER]
+    if folder.name == FOLDER:
+        places.append(folder)
     return next(filter(Path.is_dir, places), None)
 
 
-def load(folder: Path, config: MethodConfig) -> Pretrained:
+def load(folder: Path, config: MethodConfig) -> PretrainedModel:
     path = find(folder)
     if path is None:
         problem = "holds no finished pretraining" if folder.exists() else "does not exist"
         raise InputError(f"the pretrained folder {folder} {problem}")
     arrays, facts = checkpoint.read(path)
-    if different := settings.differences(facts["settings"], _binding(config), MethodConfig()):
+    binding = _binding(config)
+    if different := settings.differences(as_asked(facts["settings"], binding), binding):
         raise InputError(f"the pretrained model in {folder} does not fit: {'; '.join(different.values())}")
-    weights = checkpoint.fill(as_stored(config, shapes(config, len(facts["games"])), arrays), arrays)
-    return Pretrained(weights, tuple(facts["games"]), facts["steps"])
+    weights = checkpoint.fill(shapes(config, len(facts["games"])), arrays)
+    return PretrainedModel(weights, tuple(facts["games"]), facts["steps"])
 
 
-def for_games(pretrained: Pretrained, games: Sequence[str], seed: int) -> Weights:
+def for_games(pretrained: PretrainedModel, games: Sequence[str], seed: int) -> Weights:
     """The weights with a row for each of `games`, found by name. An unseen game gets a fresh row."""
     tokenizer, model, scale = pretrained.weights
     ids = model["conditioner"]["ids"]["embedding"]

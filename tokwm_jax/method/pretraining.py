@@ -19,6 +19,7 @@ from tokwm_jax.runtime.clock import Clock
 from tokwm_jax.runtime.dataset import Dataset
 from tokwm_jax.runtime.logs import MetricsLog
 from tokwm_jax.runtime.progress import Progress
+from tokwm_jax.stored.sprites import as_begun
 from tokwm_jax.tokenizers.protocol import Update
 
 LOG_ROWS = 100  # in each stage's log
@@ -83,20 +84,13 @@ class Pretrainer:
         with imports.blamed(f"tokenizer.kind={kind}: matching what `fit` gave to `init`"):
             shapes = jax.eval_shape(self.networks.init_tokenizer, streams.key(0, "shapes"))
             weights = checkpoint.fill(shapes, checkpoint.named_arrays(weights))
-        # A model that an earlier release began to train goes on with that release's tokens.
-        older = {name: x for name, x in weights.items() if name not in self.networks.tokenizer.newer_weights}
-        begun = (
-            checkpoint.Checkpoints(self.folder / "checkpoints" / "model").latest()
-            if len(older) < len(weights)
-            else None
-        )
-        return older if begun and begun.facts["tokenizer_sha256"] == checkpoint.digest(older) else weights
+        return as_begun(weights, checkpoint.Checkpoints(self.folder / "checkpoints" / "model"))
 
     def train_model(self, tokenizer: Tree) -> ModelState:
         """Stage 1b. The tokenizer is no part of what is trained."""
         learner, store = self.model_learner, tokenized(self.networks, tokenizer, self.training)
         games, step = np.arange(len(self.training)), devices.parallel(learner.step)
-        fixed = devices.replicate(self.networks.fixed(tokenizer))
+        fixed = devices.replicate(self.networks.family.fixed(tokenizer))
 
         def update(state: Tree, done: int, rng: np.random.Generator) -> tuple[Tree, Metrics]:
             batch = learner.sample(store, games, hosts.own_generator(rng))

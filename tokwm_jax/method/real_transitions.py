@@ -16,7 +16,7 @@ from tokwm_jax.method import losses
 from tokwm_jax.method.model_learning import Windows, gather_windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_config import PolicyLearningConfig, RealConfig
-from tokwm_jax.nets.policy import Decision
+from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.runtime import hosts
 
 REWARD_CLIP = 5.0  # in scaled rewards: no Huber loss stands between a rare bonus and the critic here
@@ -36,7 +36,7 @@ def sample(
     batches: int = 1,
 ) -> RealBatch:
     ends = replay.uniform_places(store, replay.balanced(games, hosts.share(config.batch), rng, batches), rng)
-    windows = gather_windows(networks, store, ends, networks.config.policy.window + config.length, rng)
+    windows = gather_windows(networks, store, ends, networks.family.policy_context + config.length, rng)
     return RealBatch(windows, replay.log_probs(store, ends, config.length + 1)[:, :-1])
 
 

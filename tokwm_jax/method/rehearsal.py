@@ -18,9 +18,10 @@ from tokwm_jax.core.types import AgentState, Game, Key, Metrics, Rollout, Task, 
 from tokwm_jax.method import adapters, imagination, losses, objectives
 from tokwm_jax.method.agent import Learning, Round, WorldModelAgent
 from tokwm_jax.method.config import MethodConfig
-from tokwm_jax.method.model_learning import Windows
+from tokwm_jax.method.model_learning import Windows, one_in
 from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretrained import Weights
+from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.runtime import hosts
 
 MODEL_EVERY = 8  # one dream in this many also teaches the model, whose steps cost far more
@@ -45,7 +46,7 @@ class Rehearsing(WorldModelAgent):
     ) -> None:
         super().__init__(config, games, weights, envs, steps)
         self._dreams = objectives.Imagined(config, self.networks, np.stack([game.legal for game in games]))
-        self._length = self.networks.lead_in + imagination.context_length(self.networks)
+        self._length = self.networks.lead_in + self.networks.family.context
         self._compiled_rehearse = devices.parallel(self.rehearse)
 
     def init(self, key: Key) -> AgentState:
@@ -79,8 +80,10 @@ class Rehearsing(WorldModelAgent):
         key: Key,
     ) -> tuple[Learning, Metrics, Array | None]:
         """A round of updates, which all share one batch of the teacher's dreams."""
-        (own, start), (key, dream_key), config = batches, jax.random.split(key), self.config
-        networks, legal = self.networks, jnp.asarray(self._dreams.legal)[start.game]
+        config, networks = self.config, self.networks
+        own, start = batches
+        key, dream_key = jax.random.split(key)
+        legal = jnp.asarray(self._dreams.legal)[start.game]
         noise = devices.uniform(
             dream_key, (len(legal), config.rehearsal.horizon, 1 + networks.tokenizer.tokens)
         )
@@ -89,7 +92,7 @@ class Rehearsing(WorldModelAgent):
         done = config.targets.done_probability(dream.done_logit)
         alive = rl.soft_discounts(done, config.imagine.discount, config.imagine.stop_threshold)[1]
 
-        def decisions(plastic: Tree, policy: Tree) -> Tree:
+        def decisions(plastic: Tree, policy: Tree) -> Decision:
             decided = self._dreams.review(adapters.task_module(frozen, plastic), policy, start, dream, legal)
             return jax.tree.map(lambda x: x[:, :-1], decided)
 
@@ -99,7 +102,7 @@ class Rehearsing(WorldModelAgent):
             value = devices.masked_mean(losses.imitation(taught, decisions(model.plastic, policy)), alive)
             return config.rehearsal.weight * value, {"imitation_loss": value}
 
-        few = jax.tree.map(lambda x: x[: -(-len(x) // MODEL_EVERY)], (start, dream, alive))
+        few = one_in(MODEL_EVERY, (start, dream, alive))
         return self.update(
             own, state, frozen, progress, key, self._model_loss(frozen, teacher, *few), policy_loss
         )
@@ -107,25 +110,23 @@ class Rehearsing(WorldModelAgent):
     def _model_loss(
         self, frozen: Tree, teacher: Teacher, start: Windows, dream: imagination.Dream, alive: Array
     ) -> Callable[[Tree], tuple[Array, Metrics]]:
-        """Keeps the model fit to be the next teacher, and its `Focus` on the earlier games' players."""
+        """Keeps the model fit to be the next teacher, and its family's own parts as they were."""
         networks, rows, lead_in, steps = self.networks, start.rows, self.networks.lead_in, alive.shape[1]
         tokens = jnp.concatenate([rows.tokens, dream.tokens[:, :-1]], 1)
         first = jnp.pad(rows.first, [(0, 0), (0, steps - 1)])
         actions = jnp.concatenate([rows.action[:, :-1], dream.action], 1)
         following = jnp.concatenate([rows.tokens[:, lead_in + 1 :], dream.tokens], 1)
-        now, opening = (
-            jax.tree.map(lambda x: x[:, lead_in:], (tokens, actions, first)),
-            networks.opening(actions[:, :lead_in]),
-        )
+        given = tokens[:, lead_in:], actions[:, lead_in:], first[:, lead_in:]
+        opening = networks.family.opening(actions[:, :lead_in])
 
-        def predict(plastic: Tree) -> Tree:
+        def predict(plastic: Tree) -> tuple[Array, Array]:
             model = adapters.assemble(self.adapter, frozen, plastic, start.game, start.known)
-            film = networks.film(model, tokens, first, start.game, start.known)
-            prediction, _ = networks.predict(model, now[0], now[1], now[2], film, opening)
+            view = networks.see(model, tokens, first, start.game, start.known)
+            prediction, _ = networks.predict(model, *given, view, opening)
             surprise = losses.token_loss(prediction.frame, following)
-            heads = [prediction.reward, jax.nn.sigmoid(prediction.done_logit)]
-            focus = jax.nn.softmax(film.scores) if networks.grid else jnp.zeros((*surprise.shape, 0))
-            return surprise[:, -steps:], jnp.concatenate([jnp.stack(heads, -1), focus], -1)[:, -steps:]
+            heads = jnp.stack([prediction.reward, jax.nn.sigmoid(prediction.done_logit)], -1)
+            outputs = jnp.concatenate([heads, *networks.family.rehearsed(view)], -1)
+            return surprise[:, -steps:], outputs[:, -steps:]
 
         _, taught = predict(teacher.plastic)
 
@@ -145,23 +146,23 @@ class Rehearsing(WorldModelAgent):
         key: Key,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> tuple[AgentState, Metrics]:
-        (params, (optimisers, teacher), kept), rng, game = state, np.random.default_rng(key), int(task.game)
+        params, (optimisers, teacher), kept = state
+        rng, game = np.random.default_rng(key), int(task.game)
         for before in set(np.flatnonzero(kept.replay.written).tolist()) - {game}:
             self._keep(kept, before, hosts.own_generator(rng))
             teacher = Teacher(params.plastic, params.policy)
         earlier = np.setdiff1d(np.flatnonzero(kept.ended), game)
-        params = self.record(
-            params, kept.replay, rollout, game, (earlier.max(initial=game) + 1) / len(kept.ended)
-        )
+        share = (earlier.max(initial=game) + 1) / len(kept.ended)
+        params = self.record(params, kept.replay, rollout, game, share)
 
-        def rehearse(starts: Windows, batches: Round, *shared: Tree) -> Tree:
+        def rehearse(
+            starts: Windows, batches: Round, *shared: Tree
+        ) -> tuple[Learning, Metrics, Array | None]:
             return self._compiled_rehearse((batches, starts), teacher, *shared)
 
-        update = (
-            functools.partial(rehearse, self._starts(kept, earlier, hosts.own_generator(rng)))
-            if len(earlier)
-            else None
-        )
+        update = None
+        if len(earlier):
+            update = functools.partial(rehearse, self._starts(kept, earlier, hosts.own_generator(rng)))
         given = AgentState(params, optimisers, kept.replay)
         (params, optimisers, _), metrics = self.train(given, game, progress, rng, meanwhile, update)
         return AgentState(params, (optimisers, teacher), kept), metrics

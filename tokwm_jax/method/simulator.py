@@ -12,20 +12,20 @@ from tokwm_jax.core import devices, reward_scale, rl
 from tokwm_jax.core.types import Task, Tree
 from tokwm_jax.method import adapters, imagination
 from tokwm_jax.method.experts import Dreaming
-from tokwm_jax.method.imagination import History, World
-from tokwm_jax.nets.transformer import Cache
+from tokwm_jax.method.imagination import Belief, History
+from tokwm_jax.models.family import Recurrence
 
 
 class Moment(NamedTuple):
     """One rollout's present. It is a value: keep it, to branch from it later."""
 
-    world: World
-    memory: Cache  # the policy's
+    belief: Belief
+    memory: Recurrence  # the policy's
     legal: Array
 
     @property
     def tokens(self) -> np.ndarray:
-        return np.asarray(self.world.history.tokens)[0, -1]
+        return np.asarray(self.belief.history.tokens)[0, -1]
 
 
 class Forecast(NamedTuple):
@@ -42,7 +42,7 @@ class Simulator:
         self._agent, self._view, self.tokenizer = agent.single, agent.view, agent.networks.tokenizer
         self._hold(params)
         self._tokenize, self._decode = jax.jit(agent.networks.tokenize), jax.jit(agent.networks.decode)
-        self._cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), agent.networks.model_cache_shapes(1))
+        self._cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), agent.networks.model_state_shapes(1))
         self._advance = jax.jit(self._step)
 
     def _hold(self, params: Tree) -> None:
@@ -68,46 +68,47 @@ class Simulator:
         history, memory = self._agent.initial_carry(1)
         game, known, legal = (jnp.asarray(x)[None] for x in task)
         moment: Tree = Moment(
-            World(history, self._cache, game, known & ("aware" in self._agent.modes)), memory, legal
+            Belief(history, self._cache, game, known & ("aware" in self._agent.modes)), memory, legal
         )
         return self.correct(devices.on_first_device(moment), frame, first=True)
 
     def correct(self, moment: Moment, frame: np.ndarray, first: bool = False) -> Moment:
         """The same moment, with a real frame in the place of the dreamed one."""
-        tokens, flags = map(np.array, moment.world.history)
+        tokens, flags = map(np.array, moment.belief.history)
         tokens[:, -1], flags[:, -1] = self.tokenize(frame[None]), first
         history = devices.on_first_device(History(*map(jnp.asarray, (tokens, flags))))
-        return moment._replace(world=moment.world._replace(history=history))
+        return moment._replace(belief=moment.belief._replace(history=history))
 
     def step(self, moment: Moment, action: int | None, rng: np.random.Generator) -> tuple[Moment, Forecast]:
         """Dreams the outcome of `action`, or of the policy's own choice."""
-        given, noise = (
-            np.int32(-1 if action is None else action),
-            rng.random((1, 1 + len(moment.tokens)), np.float32),
-        )
+        given = np.int32(-1 if action is None else action)
+        noise = rng.random((1, 1 + len(moment.tokens)), np.float32)
         with devices.products(self._agent.config.precision):
-            model, policy, points = self._for(moment.world)
+            model, policy, points = self._for(moment.belief)
             after, figures = self._advance(model, policy, moment, given, noise)
         taken, reward, termination, value = np.asarray(figures).tolist()
         return after, Forecast(int(taken), points * reward, termination, points * value)
 
-    def _for(self, world: World) -> tuple[Tree, Tree, float]:
+    def _for(self, belief: Belief) -> tuple[Tree, Tree, float]:
         """The model, the policy, and the game's points in a scaled reward."""
-        game, known = int(world.game[0]), bool(world.known[0])
+        game, known = int(belief.game[0]), bool(belief.known[0])
         if (game, known) not in self._parts:
             params = self._view(self._params, game)
             model = adapters.assemble(
-                self._agent.adapter, params.frozen, params.plastic, world.game, world.known
+                self._agent.adapter, params.frozen, params.plastic, belief.game, belief.known
             )
             points = reward_scale.divisors(params.scale, self._agent.config.targets.scale_floor)[game]
             self._parts[game, known] = model, params.policy, float(points)
         return self._parts[game, known]
 
-    def _step(self, model: Tree, policy: Tree, moment: Moment, given: Array, noise: Array) -> Tree:
-        networks, targets, (world, memory, legal) = self._agent.networks, self._agent.config.targets, moment
-        film = networks.film(model, *world.history, world.game, world.known)
-        decision, memory = networks.decide(policy, *world.history.present, film, legal, memory)
+    def _step(
+        self, model: Tree, policy: Tree, moment: Moment, given: Array, noise: Array
+    ) -> tuple[Moment, Array]:
+        networks, targets = self._agent.networks, self._agent.config.targets
+        belief, memory, legal = moment
+        view = networks.see(model, *belief.history, belief.game, belief.known)
+        decision, memory = networks.decide(policy, *belief.history.present, view, legal, memory)
         action = jnp.where(given < 0, rl.sample(decision.log_probs[:, 0], noise[:, 0]), given)
-        world, dream = imagination.advance(networks, model, world, film, action, noise[:, 1:])
+        belief, dream = imagination.advance(networks, model, belief, view, action, noise[:, 1:])
         done = targets.done_probability(dream.done_logit)
-        return Moment(world, memory, legal), jnp.concatenate([action, dream.reward, done, decision.value[0]])
+        return Moment(belief, memory, legal), jnp.concatenate([action, dream.reward, done, decision.value[0]])

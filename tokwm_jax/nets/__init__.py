@@ -1,1 +1,1 @@
-"""Forward passes only. Losses and updates are in `method`."""
+"""Layers and records that the families share. Losses and updates are in `method`."""

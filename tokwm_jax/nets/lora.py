@@ -7,11 +7,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from tokwm_jax.core.types import Key, Tree
 
 
-def init(params: Tree, rank: int, key: Key) -> Tree:
+def make(params: Tree, rank: int, key: Key) -> Tree:
     """An adapter {down, up} in the place of each dense kernel. `up` is zero, so nothing changes yet."""
     adapters = {}
     for index, (path, kernel) in enumerate(sorted(flatten_dict(params).items())):
-        if path[-1] == "kernel":
+        if path[-1] == "kernel" and kernel.ndim == 2:
             inputs, outputs = kernel.shape
             adapters[*path, "down"] = (
                 jax.random.normal(jax.random.fold_in(key, index), (inputs, rank)) * inputs**-0.5

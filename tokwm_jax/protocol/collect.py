@@ -24,22 +24,30 @@ from tokwm_jax.core.types import (
 from tokwm_jax.runtime import dataset, interrupt
 from tokwm_jax.runtime.progress import Progress
 
+WARM_UP_HOLD = 128  # steps, for `env.warm_up`
+
+
+def random_actions(
+    legal: np.ndarray, count: int, before: np.ndarray | None, rng: np.random.Generator, hold: float
+) -> np.ndarray:
+    """From the first environment to the last, an action is kept for 1 to `hold` steps on average. That gets
+    to places which dithering never does."""
+    fresh = rng.choice(np.flatnonzero(legal), count)
+    if hold == 1 or before is None:
+        return fresh
+    changes = rng.random(count) * np.geomspace(1, hold, count) < 1
+    return np.where(changes, fresh, before)
+
 
 def random_play(
     game: Game, options: EnvOptions, steps: int, rng: np.random.Generator, hold: float
 ) -> Iterator[tuple[Step, np.ndarray]]:
-    """From the first environment to the last, an action is kept for 1 to `hold` steps on average. That gets
-    to places which dithering never does."""
     env = game.make(options)
     step, actions = env.reset(), None
     with Progress(f"Collecting {game.name}", steps) as progress:
         for done in range(options.size, steps + 1, options.size):
             interrupt.check()
-            fresh = rng.choice(np.flatnonzero(game.legal), options.size)
-            if hold > 1 and actions is not None:
-                changes = rng.random(options.size) * np.geomspace(1, hold, options.size) < 1
-                fresh = np.where(changes, fresh, actions)
-            actions = fresh
+            actions = random_actions(game.legal, options.size, actions, rng, hold)
             yield step, actions
             step = env.step(actions)
             progress.update(done)
@@ -83,12 +91,16 @@ class Collector:
         length: int,
         rng: np.random.Generator,
         whole: bool = True,
+        warming_up: bool = False,
     ) -> Rollout:
         """The next `length` steps. Unless `whole`, the last action is chosen and not yet taken."""
         steps, actions, extras, self._returns = [self.step], [], [], []
         for time in range(length):
             chosen, self.carry, extra = agent.act(params, self.carry, self.step, task, draw_key(rng))
             chosen, extra = jax.device_get((chosen, extra))
+            if warming_up:
+                before = self.actions[-1] if self.actions else None
+                chosen = random_actions(task.legal, len(chosen), before, rng, WARM_UP_HOLD)
             actions.append(np.array(chosen, np.int32))
             extras.append(extra)
             if whole or time < length - 1:
@@ -105,6 +117,7 @@ class Collector:
         progress: float,
         rng: np.random.Generator,
         key: Key,
+        warming_up: bool = False,
     ) -> tuple[AgentState, Metrics, list[float]]:
         """One rollout and the agent's updates on it. Also gives the returns of the episodes that ended.
 
@@ -112,7 +125,9 @@ class Collector:
         cannot overlap, because the next action needs the device.
         """
         overlap = abilities(agent).overlap
-        rollout = self.unroll(agent, devices.first_copy(state.params), task, length, rng, whole=not overlap)
+        rollout = self.unroll(
+            agent, devices.first_copy(state.params), task, length, rng, not overlap, warming_up
+        )
         meanwhile = [lambda: self._advance(rollout.actions[:, -1].copy())] if overlap else []
         state, metrics = agent.learn(state, rollout, task, progress, key, *meanwhile)
         return state, metrics, self._returns

@@ -11,10 +11,13 @@ CORA_GAMES = ("SpaceInvaders", "Krull", "BeamRider", "Hero", "StarGunner", "MsPa
 
 @dataclasses.dataclass(frozen=True)
 class EnvConfig:
-    count: int = chosen(8, "training environments, over all hosts", at_least=1, at_most=limits.EPISODES)
+    count: int = chosen(4, "training environments, over all hosts", at_least=1, at_most=limits.EPISODES)
     unroll: int = chosen(4, "steps in each environment between rounds of updates", at_least=2)
+    warm_up: int = chosen(
+        0, "first online steps of each game, in which held random actions replace the agent's", at_least=0
+    )
     sticky: float = stated(0.25, "chance that Atari repeats the previous action", at_least=0, at_most=1)
-    life_loss_ends_episode: bool = chosen(False, "in training and pretraining; evaluation plays whole games")
+    life_loss_ends_episode: bool = chosen(True, "in training and pretraining; evaluation plays whole games")
     max_steps: int = chosen(27_000, "time limit of a training episode", at_least=2, at_most=limits.STEPS)
     renew_every: int = chosen(
         200_000, "steps after which a game gets new environments; bounds a resume's cost", at_least=1
@@ -36,7 +39,7 @@ class EnvConfig:
 @dataclasses.dataclass(frozen=True)
 class EvaluationConfig:
     every: int = chosen(
-        25_000, "steps between evaluations, beside those at boundaries; 0 is none", at_least=0
+        50_000, "steps between evaluations, beside those at boundaries; 0 is none", at_least=0
     )
     episodes: int = chosen(
         10,
@@ -50,7 +53,9 @@ class EvaluationConfig:
         at_least=0,
         at_most=limits.EPISODES,
     )
-    max_steps: int = chosen(27_000, "time limit of an evaluation episode", at_least=2, at_most=limits.STEPS)
+    max_steps: int = chosen(
+        10_000, "time limit of an evaluation episode, as in CORA", at_least=2, at_most=limits.STEPS
+    )
     games: tuple[str, ...] = chosen((), "more games, to score without a task id and never train on")
     controls: bool = chosen(True, "also score random play, the best held action, and the agent blindfolded")
 
@@ -67,6 +72,7 @@ class EarlierConfig:
 
 @dataclasses.dataclass(frozen=True)
 class ProtocolConfig:
+    preset: str = chosen("paper", "the preset that these settings began from")
     seed: int = chosen(0, "the source of every random stream", at_least=0)
     games: tuple[str, ...] = stated(CORA_GAMES, "the sequence of games")
     agent: str = chosen("tokwm", "who plays: `tokwm`, `random`, a baseline or `module:factory`", factory=True)
@@ -79,7 +85,7 @@ class ProtocolConfig:
     save_seconds: float = chosen(300.0, "time between checkpoints", at_least=0)
     log_every: int = chosen(1000, "online steps between rows of the training log", at_least=1)
     clip_steps: int = chosen(
-        0, "length of TensorBoard's clip of each game at an evaluation; 0 is none", at_least=0
+        30, "length of TensorBoard's clip of each game at an evaluation; 0 is none", at_least=0
     )
     wandb: str = chosen(
         "", "a Weights & Biases project that also gets the online stage's scalars", cased=True

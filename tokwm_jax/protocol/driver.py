@@ -25,7 +25,7 @@ from tokwm_jax.runtime.tracking import Tracker
 
 log = logging.getLogger(__name__)
 
-Film = Callable[[Tree, Game, Task], bytes]  # from the parameters, a GIF of that game
+ClipMaker = Callable[[Tree, Game, Task], bytes]  # from the parameters, a GIF of that game
 
 
 @dataclasses.dataclass
@@ -38,7 +38,7 @@ class Position:
     evaluation_steps: int = 0
     resumed_at: list[int] = dataclasses.field(default_factory=list)
     evaluation_rows: int = 0
-    evaluation_checksum: int | None = None  # of those rows; release 0.1.0 stored none
+    evaluation_checksum: int | None = None  # of those rows, if the checkpoint has one
     metrics: dict[str, Any] | None = None
 
 
@@ -75,12 +75,12 @@ class Driver:
         agent: Agent,
         control: Agent,
         folder: Path,
-        film: Film | None = None,
+        make_clip: ClipMaker | None = None,
         past: Past | None = None,
     ) -> None:
         """`control` is the random player. Goes on from the newest checkpoint in `folder`, if there is one."""
         self.config, self.games, self.agent, self.folder = config, games, agent, folder
-        self.film = film
+        self.make_clip = make_clip
         self.scorer, self.clock = Scorer(config, games, control), Clock(folder)
         self.checkpoints = checkpoint.Checkpoints(folder / "checkpoints" / "latest")
         controlled = (
@@ -174,7 +174,7 @@ class Driver:
         rng = streams.generator(config.seed, hosts.own("acting"), before)
         key, progress = streams.key(config.seed, "learning", before), taken / config.steps_per_game
         self.state, metrics, returns = self.collector.iterate(
-            self.agent, self.state, task, length, progress, rng, key
+            self.agent, self.state, task, length, progress, rng, key, taken < config.env.warm_up
         )
 
         after = position.step = before + length * count
@@ -235,10 +235,10 @@ class Driver:
         return best.step_of(row for row in own if row["game"] in games and row["mode"] == mode)
 
     def _show_clips(self) -> None:
-        if self.film and hosts.index() == 0:
+        if self.make_clip and hosts.index() == 0:
             for name in self.config.distinct_games:
                 given = devices.first_copy(self.state.params), self.games[name], self.scorer.task(name, True)
-                self.metrics.show(f"real_tokens_dream/{name}", self.film(*given), self.position.step)
+                self.metrics.show(f"real_tokens_dream/{name}", self.make_clip(*given), self.position.step)
 
     def _keep(self, name: str) -> None:
         """Weights for export. No metric depends on them."""

@@ -13,16 +13,17 @@ from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent, Game
 from tokwm_jax.envs.games import frame_shape
-from tokwm_jax.method import experts, kernels, pretrained
-from tokwm_jax.method.agent import WorldModelAgent
+from tokwm_jax.method import pretrained, variants
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.lent import Pretrained
-from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretrained import Weights
-from tokwm_jax.method.rehearsal import Rehearsing
+from tokwm_jax.models import families
+from tokwm_jax.models.config import Batches, Workload
+from tokwm_jax.models.family import NO_ATTENTION
 from tokwm_jax.protocol.config import ProtocolConfig
 from tokwm_jax.runs.checked import Checked
 from tokwm_jax.runtime import imports
+from tokwm_jax.tokenizers import kinds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,17 @@ class Settings(BaselinesConfig, MethodConfig, ProtocolConfig):
     @property
     def frame(self) -> tuple[int, int, int]:
         return frame_shape(self.scored_games + self.pretrain.games)
+
+    @property
+    def pretraining_games(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.pretrain.games)) or self.distinct_games
+
+    @property
+    def workload(self) -> Workload:
+        adapt, imagine = self.adapt, self.imagine
+        windows = Batches(adapt.updates, adapt.batch // self.hosts, adapt.piece)
+        dreams = Batches(imagine.updates, imagine.batch // self.hosts, imagine.piece)
+        return Workload(windows, dreams, imagine.horizon)
 
 
 METHOD = "tokwm"
@@ -52,7 +64,9 @@ def has_world_model(config: Settings) -> bool:
 
 def attention_kernel(config: Settings, pretraining: bool) -> str:
     """Of the world model, if the command trains or uses one."""
-    return config.attention_kernel() if pretraining or needs_pretraining(config) else kernels.NONE
+    if pretraining or needs_pretraining(config):
+        return families.make(config, kinds.make(config)).attention
+    return NO_ATTENTION
 
 
 def needs_pretraining(config: Settings) -> bool:
@@ -74,16 +88,14 @@ def build(config: Settings, games: Sequence[Game], weights: Weights | None = Non
     """`weights` are the pretrained ones. Without them, zeros stand in: enough to try the agent out."""
     if weights is None and needs_pretraining(config):
         weights = pretrained.zeros(pretrained.shapes(config, len(games)))
+    schedule = variants.Schedule(config.env.count, config.steps_per_game, config.most_steps_in_a_game)
     if weights and has_world_model(config):
-        if experts.count(config, len(games)):
-            return experts.Experts(config, games, weights, config.env.count, config.steps_per_game)
-        kind = Rehearsing if config.rehearsal.starts else WorldModelAgent
-        return kind(config, games, weights, config.env.count, config.most_steps_in_a_game)
+        return variants.make(config, games, weights, schedule)
     if config.agent in NAMES:
         return RandomAgent() if config.agent == "random" else baseline(config)
 
     make = imports.factory(config.agent, f"agent {config.agent}")
-    lent = {"pretrained": Pretrained(Networks(config, len(games)), weights)} if weights else {}
+    lent = {"pretrained": Pretrained(config, games, weights, schedule)} if weights else {}
     with imports.blamed(f"{config.agent}(config, games)"):
         agent = make(config, games, **lent)
     if missing := [

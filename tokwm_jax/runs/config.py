@@ -14,12 +14,14 @@ from ml_collections import ConfigDict
 
 from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.core.types import FIRST_PICTURE_RULE
 from tokwm_jax.envs import games
 from tokwm_jax.method import experts
+from tokwm_jax.models import families
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runtime import files, imports
+from tokwm_jax.stored.settings import RETIRED, migrated
+from tokwm_jax.tokenizers import kinds
 
 _TRUTH = {
     "true": True,
@@ -37,10 +39,6 @@ _TRUTH = {
 class Config(agents.Settings):
     extra: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)  # a user's own settings
 
-    @property
-    def pretraining_games(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.pretrain.games)) or self.distinct_games
-
 
 EXTRA = "extra."
 FIELDS = {key: field for key, _, field in settings.walk(Config())}
@@ -54,62 +52,98 @@ def get_config(preset: str = "paper") -> ConfigDict:
     return ConfigDict(dataclasses.asdict(resolve(preset)), type_safe=False)
 
 
-def resolve(source: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a preset's name, a Python file or a stored configuration.
+def resolve(
+    source: str | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    stored: Mapping[str, Any] | None = None,
+) -> Config:
+    """`source` is a preset's name, a Python file, what such a file returns, or a stored configuration.
 
-    `overrides` maps dotted keys to values or their text.
+    `overrides` maps dotted keys to values or their text. `stored` settings come between the two.
     """
+    given, written = _read(source)
+    given |= stored or {}
     typed = {key: _parsed(x) if key.startswith(EXTRA) else x for key, x in (overrides or {}).items()}
-    changes = _read(source) | typed
+    changes = given | ({} if stored else written) | typed
     extra = {
         key.removeprefix(EXTRA): _own(key, x) for key, x in sorted(changes.items()) if key.startswith(EXTRA)
     }
     known = {key: _convert(key, value) for key, value in changes.items() if not key.startswith(EXTRA)}
     config: Config = settings.replace(Config(extra=extra), known)
+    # What the user has changed. A preset or a stored run may hold values that the user could not give.
+    changed = {key: x for key, x in known.items() if x != given.get(key, FIELDS[key].default)}
+    changed = {key: x for key, x in changed.items() if key in typed or key in written}
+    for key, value in changed.items():
+        refuse_retired(key, value)
+    _check(config)
+    families.check(config, changed)
+    return config
+
+
+def refuse_retired(key: str, value: Any) -> None:
+    if (key, value) in RETIRED:
+        raise InputError(f"{key}={value} is only for what an earlier release stored; {RETIRED[key, value]}")
+
+
+def _check(config: Config) -> None:
+    """What no setting's own range says."""
     if not config.games:
         raise InputError("games is empty; name at least one")
     config.check_protocol()
     _ = config.frame  # which refuses games of several sizes
-    config.check_networks()
+    if config.tokenizer.kind in kinds.KINDS:  # a user's might start JAX, so it is tried later
+        kinds.make(config)
     if not config.imagine.batch and not config.imagine.real.batch:
         raise InputError(
             "imagine.batch and imagine.real.batch are both 0, so the policy has nothing to learn from"
         )
+    if config.env.warm_up and (not agents.has_world_model(config) or config.imagine.real.batch):
+        raise InputError("env.warm_up replaces the agent's actions, so its policy must learn in dreams alone")
     if config.rehearsal.starts and experts.count(config, 1):
         raise InputError(
             f"adapt.mode={config.adapt.mode} freezes earlier games, so it takes no rehearsal.starts"
         )
-    collectors = "pretrain.envs" + " x hosts" * (config.hosts > 1), config.pretrain.envs * config.hosts
-    settings.require_multiple("pretrain.steps_per_game", config.pretrain.steps_per_game, *collectors)
+    collectors = "pretrain.envs x hosts" if config.hosts > 1 else "pretrain.envs"
+    settings.require_multiple(
+        "pretrain.steps_per_game",
+        config.pretrain.steps_per_game,
+        collectors,
+        config.pretrain.envs * config.hosts,
+    )
     if config.replay_capacity < config.env.count * config.env.unroll:
         raise InputError(
             f"replay_capacity ({config.replay_capacity}) must hold one rollout, "
             f"env.count x env.unroll ({config.env.count * config.env.unroll})"
         )
-    return config
 
 
-def read_stored(path: Path) -> dict[str, Any]:
-    """A `config.json`, by dotted keys. One from before `env.picture` sees what it was trained on."""
-    stored = settings.flatten(files.read_json(path))
-    if "env.picture" not in stored and "gym:" in f"{stored.get('games')}{stored.get('pretrain.games')}":
-        stored["env.picture"] = FIRST_PICTURE_RULE
-    return stored
+def _read(source: str | Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings of a preset or a stored run, and then those that a user's Python sets on top of them."""
+    if isinstance(source, str) and source.endswith(".json"):
+        return _read_stored(Path(source)), {}
+    if not isinstance(source, str):
+        written = settings.flatten(source)
+    elif source in PRESETS:
+        written = {"preset": source}
+    else:
+        written = settings.flatten(_call_file(source))
+    preset = written.get("preset", "paper")
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise unknown("preset", str(preset), PRESETS)
+    return PRESETS[preset] | {"preset": preset}, written
 
 
-def _read(source: str) -> dict[str, Any]:
-    if source in PRESETS:
-        return PRESETS[source]
-    if source.endswith(".json"):
-        stored = read_stored(Path(source))
-        # A pretraining stores no policy and no sequence, and the default ones may not fit it.
-        if "agent" not in stored and "model.heads" in stored:
-            stored |= dict.fromkeys(("env.count", "steps_per_game"), stored.get("hosts", 1))
-            stored |= {
-                "policy.heads": stored["model.heads"],
-                "games": stored.get("pretrain.games") or Config.games,
-            }
-        return stored
+def _read_stored(path: Path) -> dict[str, Any]:
+    stored = files.read_json(path)
+    flat = migrated(stored)
+    # A pretraining stores no policy and no sequence, and the usual ones may not fit it.
+    if "agent" not in stored and "model" in stored:
+        flat |= dict.fromkeys(("env.count", "steps_per_game"), flat["hosts"])
+        flat |= {"policy.heads": flat["model.heads"], "games": flat["pretrain.games"] or flat["games"]}
+    return flat
+
+
+def _call_file(source: str) -> Mapping[str, Any]:
     if not source.endswith(".py"):
         if Path(source).suffix or Path(source).exists():
             raise InputError(
@@ -123,7 +157,7 @@ def _read(source: str) -> dict[str, Any]:
         raise InputError(
             f"the config file {source} must define get_config(), returning a ConfigDict or a dict"
         )
-    return PRESETS["paper"] | settings.flatten(made)
+    return made
 
 
 def _convert(key: str, value: Any) -> Any:
@@ -144,7 +178,8 @@ def _convert(key: str, value: Any) -> Any:
     else:
         names = (re.sub(r"^[\s'\"]+|[\s'\"]+$", "", name) for name in text.strip("[]()").split(","))
         value = tuple(games.canonical_name(name) for name in names if name)
-    FIELDS[key].metadata["rule"].check(key, value)
+    if (key, value) not in RETIRED:
+        FIELDS[key].metadata["rule"].check(key, value)
     return value
 
 

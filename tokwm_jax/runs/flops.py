@@ -25,12 +25,12 @@ class Product(NamedTuple):
         return 2 * math.prod(self)
 
 
-class Work(NamedTuple):
+class MatrixWork(NamedTuple):
     flops: int
     largest: Product  # of the plain matrix products
 
 
-def count(function: Callable[..., Any], *arguments: Any) -> Work:
+def count(function: Callable[..., Any], *arguments: Any) -> MatrixWork:
     """Only products whose result is used count, and none that stands in for elementwise work. Nor do those
     that the data may skip: the scoring of changed tokens."""
     traced = jax.make_jaxpr(function, axis_env=[(devices.AXIS, 1)])(*arguments).jaxpr
@@ -40,7 +40,7 @@ def count(function: Callable[..., Any], *arguments: Any) -> Work:
         times[product] += repeats
     plain = [product for product in times if product.batch == 1]
     total = sum(product.flops * repeats for product, repeats in times.items())
-    return Work(total, max(plain, key=lambda product: (product.flops, product.rows, product.columns)))
+    return MatrixWork(total, max(plain, key=lambda product: (product.flops, product.rows, product.columns)))
 
 
 def _products(jaxpr: Any, repeats: int) -> Iterator[tuple[Product, int]]:

@@ -113,7 +113,7 @@ class Source(NamedTuple):
         facts = [files.read_json(self.folder / "config.json"), self._provenance.get("pretrained")]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
-    def unmet(self, config: Config, model: pretrained.Pretrained | None) -> list[str]:
+    def unmet(self, config: Config, model: pretrained.PretrainedModel | None) -> list[str]:
         """The games that the method's tokenizer has yet to see."""
         if not model or not agents.has_world_model(config):
             return []
@@ -123,7 +123,7 @@ class Source(NamedTuple):
         """One that is fitted to each game knows all of its run's. One that grows knows those played."""
         return self.config.distinct_games if kinds.make(config).meets_games else self.visits
 
-    def meeting_steps(self, config: Config, model: pretrained.Pretrained | None) -> int:
+    def meeting_steps(self, config: Config, model: pretrained.PretrainedModel | None) -> int:
         """Of random play, to fit the tokenizer to those."""
         unmet = self.unmet(config, model)
         return len(unmet) * config.pretrain.steps_per_game if unmet and kinds.make(config).meets_games else 0
@@ -149,7 +149,7 @@ class Source(NamedTuple):
         )
         return given or self.folder
 
-    def past(self, config: Config, model: pretrained.Pretrained | None) -> Past:
+    def past(self, config: Config, model: pretrained.PretrainedModel | None) -> Past:
         """Its evaluations are those before the checkpoint's step, which the new run scores itself."""
         weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
         agent = agents.build(config, [games.load(name) for name in config.distinct_games], weights)
@@ -234,13 +234,6 @@ def _by_game(config: Config, new: Arrays, old: Arrays, played: int) -> Arrays:
             )
         elif any(part in name for part in BY_GAME) and array.shape[1:] == old[name].shape[1:]:
             array[:played] = old[name][:played]
-        elif name.startswith("training") and name.endswith("/conditioner"):
-            # Adam's moments, as one vector in which the id embeddings come first.
-            ids, rest = (
-                played * config.model.width,
-                len(config.distinct_games) * config.model.width - len(array),
-            )
-            array[:ids], array[rest:] = old[name][:ids], old[name][rest:]
         else:
             others[name] = array
     return others

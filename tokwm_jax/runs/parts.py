@@ -1,4 +1,4 @@
-"""Trying a user's tokenizer, adapter and objective on shapes alone, so that a faulty one claims no folder."""
+"""Trying a user's own parts on shapes alone, so that a faulty one claims no folder."""
 
 import dataclasses
 
@@ -7,13 +7,15 @@ import jax.numpy as jnp
 
 from tokwm_jax.core import devices, settings
 from tokwm_jax.method import actor_critic, adapters, pretrained
+from tokwm_jax.models import families
+from tokwm_jax.models.family import MODEL_PARTS, POLICY_PARTS
 from tokwm_jax.runs.config import Config
-from tokwm_jax.runs.steps import KEY, MethodSteps, Step
+from tokwm_jax.runs.steps import KEY, MethodSteps, Program
 from tokwm_jax.runtime import imports
 from tokwm_jax.tokenizers import kinds
 
 
-def _trace(step: Step) -> None:
+def _trace(step: Program) -> None:
     jax.make_jaxpr(step.function, axis_env=[(devices.AXIS, 1)])(*step.arguments)
 
 
@@ -34,6 +36,20 @@ def _tokenizer(config: Config) -> None:
     pretrained.shapes(config, 1)  # its embedding and head
 
 
+def _family(config: Config) -> None:
+    steps = MethodSteps(settings.replace(config, {"adapt.mode": "lora", "imagine.objective": "actor_critic"}))
+    family = steps.networks.family
+    own = (*MODEL_PARTS, "conditioner", *family.own_parts, *family.fixed_parts)
+    for name, tree, allowed in (
+        ("world model", steps.weights.model, own),
+        ("policy", steps.params.policy, POLICY_PARTS),
+    ):
+        if strays := sorted(set(tree) - set(allowed)):
+            raise ValueError(f"its {name}'s top-level modules must be among {allowed}, got {strays[0]!r}")
+    for program in steps.pretraining_update(), steps.policy_update(), steps.act():
+        _trace(program)
+
+
 def _adapter(config: Config) -> None:
     steps = MethodSteps(settings.replace(config, {"imagine.objective": "actor_critic"}))
     _trace(steps.model_update())
@@ -50,10 +66,12 @@ def _objective(config: Config) -> None:
 
 def make(config: Config, online: bool) -> None:
     """Calls the factories, which name their own faults. `online` is whether the second stage runs."""
-    kinds.make(config)
+    tokenizer = kinds.make(config)
+    if families.kind_of(config) not in families.KINDS:  # ours would start JAX, to choose a kernel
+        families.make(config, tokenizer)
     if online:
         adapters.make(config)
-        actor_critic.make(config)
+        actor_critic.make(config, len(config.distinct_games))
 
 
 def own(config: Config) -> dict[str, str]:
@@ -63,7 +81,8 @@ def own(config: Config) -> dict[str, str]:
 
 def check(config: Config, online: bool) -> None:
     make(config, online)
-    plain, trials = dataclasses.replace(config, attention="xla"), {"tokenizer.kind": _tokenizer}
+    plain = dataclasses.replace(config, attention="xla")
+    trials = {"tokenizer.kind": _tokenizer, "model.kind": _family}
     if online:
         trials |= {"adapt.mode": _adapter, "imagine.objective": _objective}
     for key, name in own(config).items():

@@ -13,9 +13,8 @@ from tokwm_jax.baselines import unrolls
 from tokwm_jax.core import devices, optim, replay, settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
-from tokwm_jax.method import agent, experts, imagination, pretrained
+from tokwm_jax.method import agent, experts, pretrained
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.nets.track_networks import WAVES
 from tokwm_jax.protocol.evaluate import BLINDFOLD_EPISODES
 from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import FIELDS, Config
@@ -41,16 +40,16 @@ def _count(tree: Tree) -> int:
 
 def check_batches(config: Config, pretraining: bool, online: bool) -> None:
     """Each device takes an equal part of a batch, and siblings stay together."""
-    keys = ["pretrain.tokenizer.batch", "pretrain.model.batch"] * pretraining
-    keys += ["adapt.batch", "imagine.batch", "imagine.real.batch"] * (
-        online and agents.has_world_model(config)
-    )
-    keys += ["rehearsal.batch"] * bool(online and agents.has_world_model(config) and config.rehearsal.starts)
-    keys += ["impala.batch"] * (online and config.agent in agents.BASELINES)
+    keys = ["pretrain.tokenizer.batch", "pretrain.model.batch"] if pretraining else []
+    if online and agents.has_world_model(config):
+        keys += ["adapt.batch", "imagine.batch", "imagine.real.batch"]
+        keys += ["rehearsal.batch"] if config.rehearsal.starts else []
+    if online and config.agent in agents.BASELINES:
+        keys.append("impala.batch")
     values, count = settings.flatten(dataclasses.asdict(config)), jax.local_device_count() * config.hosts
     for key in keys:
         siblings = config.imagine.siblings if key == "imagine.batch" else 1
-        of = "the number of devices" + " x imagine.siblings" * (siblings > 1)
+        of = "the number of devices x imagine.siblings" if siblings > 1 else "the number of devices"
         settings.require_multiple(key, values[key], of, count * siblings)
 
 
@@ -73,9 +72,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         plan.steps["online"] = config.total_steps - config.earlier.steps
         players = 2 * (games * config.evaluation.episodes + config.evaluation.most_episodes)  # at most
         emulators = EMULATOR_BYTES * (config.env.count + players)
-        rollout = (
-            3 * config.env.count * (config.env.unroll + 1) * np.prod(config.frame, dtype=float)
-        )  # it is copied
+        frames = config.env.count * (config.env.unroll + 1)
+        rollout = 3 * frames * np.prod(config.frame, dtype=float)  # it is copied
         recorded = min(BLINDFOLD_EPISODES, config.evaluation.most_episodes) * config.evaluation.controls
         recordings = recorded * min(config.evaluation.max_steps, LONGEST_EPISODE) * FRAME_BYTES
         plan = plan._replace(host=plan.host + emulators + rollout + recordings, disk=1e6)
@@ -115,7 +113,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         store = row_bytes * games * min(config.replay_capacity, config.most_steps_in_a_game)
         host += 3 * store  # a save or a resume copies it
         kept = len(config.games) * config.cycles + 2
-        disk += 4 * (tokenizer + model) * (not pretraining)  # its copy of the pretrained model
+        if not pretraining:
+            disk += 4 * (tokenizer + model)  # its copy of the pretrained model
         disk += 4 * held_weights * kept + 3 * (4 * (held_weights + 2 * (plastic + policy)) + store)
 
     values = settings.flatten(dataclasses.asdict(config))
@@ -148,34 +147,14 @@ def _with_baseline(plan: Plan, config: Config) -> Plan:
 
 def _activations(config: Config, networks: Networks) -> tuple[int, int, int]:
     """Roughly how many numbers the backward pass keeps for a frame, a window and a rollout."""
-    model, policy, tokenizer, tokens = (
-        config.model,
-        config.policy,
-        config.tokenizer,
-        networks.tokenizer.tokens,
-    )
-
-    def layer(hidden: int, heads: int, keys: int) -> int:
-        return 10 * model.width + 3 * hidden + 2 * heads * keys
-
-    frame = 84 * 84 * 3 * 4 + 21 * 21 * tokenizer.channels * (8 + 10 * tokenizer.blocks)
-    slots = (model.window + 1) * (tokens + 1)
-    window = slots * (model.layers * layer(model.hidden, model.heads, slots) + 3 * networks.tokenizer.codes)
-    frames = imagination.context_length(networks) + config.imagine.horizon
-    encoder = tokens * (policy.frame_layers * layer(policy.hidden, policy.heads, tokens) + 4 * model.width)
-    rollout = frames * (encoder + policy.temporal_layers * layer(policy.hidden, policy.heads, frames))
-    if networks.grid:
-        look = 2 * networks.tokenizer.features + model.history
-        window = (model.window + 1) * tokens * (look + model.layers * (7 * model.width + 2 * model.hidden))
-        slots, rollout = tokens, frames * tokens * (look + 4 * policy.channels)
-    if networks.tracks:
-        slots, look = tokens // 2, 4 * (WAVES + model.history)
-        window = (model.window + 1) * slots * (look + (model.layers + 2) * 2 * (model.width + model.hidden))
-        rollout = frames * (slots * look + 4 * policy.hidden)
-    real = config.imagine.real  # its frames are shared out over the rollouts
-    shared = rollout * real.batch * (policy.window + real.length) // (frames * max(config.imagine.batch, 1))
-    rollout = shared + rollout * bool(config.imagine.batch)
-    return frame, window, max(rollout, 4 * model.layers * slots * model.width)
+    tokenizer, imagine, family = networks.tokenizer, config.imagine, networks.family
+    frame = 84 * 84 * 3 * 4 + 21 * 21 * config.tokenizer.channels * (8 + 10 * config.tokenizer.blocks)
+    window, policy_frame = family.activations(config, tokenizer.tokens, tokenizer.codes)
+    dreamed = family.context + imagine.horizon if imagine.batch else 0
+    # The frames of real play are shared out over the rollouts.
+    real = imagine.real.batch * (family.policy_context + imagine.real.length) / max(imagine.batch, 1)
+    dreaming = 4 * config.model.layers * (config.model.window + 1) * tokenizer.tokens * config.model.width
+    return frame, window, max(int(policy_frame * (dreamed + real)), dreaming)
 
 
 def in_bytes(size: float) -> str:

@@ -1,13 +1,34 @@
-"""Presets, as departures from the defaults, which hold every value that the paper states."""
+"""Presets, as departures from the defaults, which are the `paper` preset."""
 
-import contextlib
 import functools
 import operator
-from collections.abc import Iterator
 from typing import Any
 
-# What every preset for a CPU shares: small networks, and the aids that they need in order to learn.
-_SMALL: dict[str, Any] = {
+# The defaults' aids and budgets are for the paper's sizes. Each preset for a CPU starts without them.
+_UNAIDED: dict[str, Any] = {
+    "clip_steps": 0,
+    "current_share": 0.0,
+    "env.count": 8,
+    "env.life_loss_ends_episode": False,
+    "evaluation.every": 25_000,
+    "evaluation.max_steps": 27_000,
+    "model.action_everywhere": False,
+    "model.copy_logit": False,
+    "model.relative_bias": False,
+    "model.change_together": False,
+    "policy.relative_bias": False,
+    "policy.smooth_places": False,
+    "policy.least_log_variance": -5.0,
+    "pretrain.model.piece": 0,
+    "pretrain.model.cooldown": 0.0,
+    "adapt.updates": 1,
+    "imagine.updates": 1,
+    "imagine.eventful": 0.0,
+    "imagine.advantage_floor": 1e-6,
+}
+
+# Small networks, and the aids that they need in order to learn.
+_SMALL: dict[str, Any] = _UNAIDED | {
     "clip_steps": 30,
     "tokenizer.width": 32,
     "tokenizer.channels": 32,
@@ -49,23 +70,7 @@ _SMALL: dict[str, Any] = {
     "impala.rate": 7e-4,
 }
 
-# Where the paper is silent: budgets for its method at full size.
-_BUDGETS: dict[str, Any] = {
-    "clip_steps": 30,
-    # One update of each kind for every four steps: 25,000 a game.
-    "env.count": 4,
-    "adapt.updates": 4,
-    "imagine.updates": 4,
-    "env.life_loss_ends_episode": True,
-    "current_share": 0.5,
-    "imagine.advantage_floor": 0.1,
-    "pretrain.model.piece": 128,  # the whole batch would not fit in 16 GB
-    "pretrain.model.cooldown": 0.25,
-    "evaluation.every": 50_000,
-    "evaluation.max_steps": 10_000,  # as in CORA
-}
-
-_GPU_BUDGETS: dict[str, Any] = {
+_GPU: dict[str, Any] = {
     "games": ("Krull", "MsPacman"),
     "steps_per_game": 32_000,
     "evaluation.every": 16_000,
@@ -79,7 +84,7 @@ _GPU_BUDGETS: dict[str, Any] = {
 }
 
 # `paper_small`, in the order of its ladder. First the paper read literally, at sizes for one core.
-_NARROW: dict[str, Any] = {
+LITERAL: dict[str, Any] = _UNAIDED | {
     "games": ("minatar:breakout", "minatar:space_invaders"),
     "steps_per_game": 40_000,
     "evaluation.every": 0,
@@ -150,19 +155,6 @@ LADDER: dict[str, dict[str, Any]] = {
     "policy_signal": _POLICY_SIGNAL,
 }
 
-# What `paper_small` chose where the paper is silent. Its abstract has prioritised rollouts, so those stay.
-_PAPER: dict[str, Any] = (
-    _BUDGETS
-    | _COPY_AND_ACTION
-    | _POLICY_PLACES
-    | {
-        "model.relative_bias": True,
-        "model.change_together": True,
-        "policy.least_log_variance": -1.5,
-        "imagine.eventful": 0.3,
-    }
-)
-
 # Patch tokens, the networks for their grid, and a policy that learns in imagination alone.
 _GRID: dict[str, Any] = _SMALL | {
     "tokenizer.kind": "patches",
@@ -211,7 +203,8 @@ _GRID: dict[str, Any] = _SMALL | {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "smoke": {
+    "smoke": _UNAIDED
+    | {
         "games": ("SpaceInvaders", "MsPacman"),
         "steps_per_game": 64,
         "log_every": 16,
@@ -287,7 +280,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation.episodes": 32,
         "evaluation.max_steps": 2500,
     },
-    "paper_small": functools.reduce(operator.or_, LADDER.values(), _NARROW),
+    "paper_small": functools.reduce(operator.or_, LADDER.values(), LITERAL),
     "minatar": _GRID
     | {
         # Not Freeway, which IMPALA and a shared policy did not learn as a third game.
@@ -311,7 +304,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation.just_trained_episodes": 24,
         "evaluation.max_steps": 4500,  # five minutes of play
         "tokenizer.kind": "tracks",
-        "tokenizer.codes": 442,  # for tokenizer.kind=sprites
+        "tokenizer.codes": 442,  # unread, but stored pretrainings are matched by it
         "model.width": 48,
         "model.hidden": 96,
         "model.history": 6,
@@ -344,107 +337,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ewc.compress_weight": 3e9,
         "clear.policy_weight": 1.0,
     },
-    "gpu": _PAPER | _GPU_BUDGETS,
-    "paper": _PAPER,
+    "gpu": _GPU,
+    "paper": {},
 }
-
-# The presets that release 0.1.0 had otherwise, as it had them.
-_NO_COOLDOWN: dict[str, Any] = {"pretrain.model.cooldown": 0.0}
-RETUNED: dict[str, dict[str, Any]] = {
-    "probe": PRESETS["probe"] | _NO_COOLDOWN,
-    "quick": _SMALL
-    | _NO_COOLDOWN
-    | {
-        "games": ("Krull", "MsPacman"),
-        "steps_per_game": 32_000,
-        "env.life_loss_ends_episode": True,
-        "evaluation.every": 16_000,
-        "evaluation.episodes": 8,
-        "evaluation.max_steps": 2500,
-        "tokenizer.codes": 256,
-        "tokenizer.decoder_context": True,
-        "pretrain.steps_per_game": 12_000,
-        "pretrain.tokenizer.epochs": 1.5,
-        "pretrain.model.updates": 1500,
-        "adapt.updates": 2,
-        "imagine.batch": 32,
-        "imagine.horizon": 4,
-        "imagine.real.batch": 16,
-        "imagine.rate": 3e-4,
-        "imagine.cosine_periods": 0,
-        "imagine.advantage_floor": 0.1,
-        "imagine.entropy_weight": 0.1,
-        "imagine.entropy_target": 1.0,
-        "imagine.discount": 0.97,
-    },
-    "laptop": _SMALL
-    | _NO_COOLDOWN
-    | {
-        "steps_per_game": 128_000,
-        "env.life_loss_ends_episode": True,
-        "evaluation.every": 0,
-        "evaluation.episodes": 10,
-        "evaluation.just_trained_episodes": 24,
-        "evaluation.max_steps": 4500,
-        "tokenizer.kind": "sprites",
-        "tokenizer.codes": 442,
-        "policy.surroundings": True,
-        "pretrain.steps_per_game": 12_000,
-        "pretrain.model.updates": 2500,
-        "replay_capacity": 128_000,
-        "current_share": 0.5,
-        "adapt.rank": 32,
-        "adapt.alpha": 64.0,
-        "imagine.batch": 32,
-        "imagine.siblings": 4,
-        "imagine.horizon": 4,
-        "imagine.prioritised": 0.0,
-        "imagine.real.batch": 32,
-        "imagine.per_game": True,
-        "imagine.actor_weight": 0.5,
-        "imagine.rate": 3e-4,
-        "imagine.cosine_periods": 0,
-        "imagine.advantage_floor": 0.1,
-        "imagine.entropy_weight": 0.07,
-        "imagine.entropy_target": 1.0,
-        "imagine.discount": 0.97,
-        "imagine.trace_decay": 0.9,
-        "ewc.weight": 1e6,
-        "ewc.online_weight": 1.75e6,
-        "ewc.compress_weight": 3e9,
-        "clear.policy_weight": 1.0,
-    },
-    "paper": _BUDGETS
-    | _NO_COOLDOWN
-    | {
-        "env.count": 8,
-        "adapt.updates": 1,
-        "imagine.updates": 1,
-        "env.life_loss_ends_episode": False,
-        "current_share": 0.0,
-        "imagine.advantage_floor": 1e-6,
-        "pretrain.model.piece": 0,
-        "evaluation.every": 25_000,
-        "evaluation.max_steps": 27_000,
-    },
-}
-
-# And those that release 0.2.0 had otherwise.
-RETUNED_AFTER_0_2: dict[str, dict[str, Any]] = {
-    "paper": _BUDGETS,
-    "gpu": _BUDGETS | _GPU_BUDGETS,
-}
-
-
-@contextlib.contextmanager
-def as_released(retuned: dict[str, dict[str, Any]]) -> Iterator[None]:
-    """Within it those presets are their older selves, also to a config file that starts from one."""
-    current = dict(PRESETS)
-    PRESETS.update(retuned)
-    try:
-        yield
-    finally:
-        PRESETS.update(current)
-
 
 NOTICES = {"smoke": "The smoke preset only checks that every stage runs. It learns nothing."}

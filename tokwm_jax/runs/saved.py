@@ -11,8 +11,9 @@ from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.core.types import Agent, Game, Task, Tree
 from tokwm_jax.envs import games
-from tokwm_jax.method import pretrained
+from tokwm_jax.method import pretrained, world
 from tokwm_jax.method.experts import Dreaming
+from tokwm_jax.method.world import World
 from tokwm_jax.runs import agents, trust
 from tokwm_jax.runs.config import Config, resolve
 from tokwm_jax.runtime import checkpoint, files
@@ -60,18 +61,22 @@ class Saved(NamedTuple):
         index = self.config.distinct_games.index(game.name) if task_id else 0
         return Task(np.array(index, np.int32), np.array(task_id and "aware" in self.agent.modes), game.legal)
 
+    def world(self, typed: str) -> World:
+        agent, task = self.world_model_agent(), self.task(typed)
+        task = task._replace(known=np.array("aware" in agent.single.modes))
+        params = world.parameters(self.config, agent.view(self.params, int(task.game)), task)
+        return World(self.config, agent.networks, self.game(typed), task, params)
+
 
 def pretraining_games(folder: Path) -> tuple[str, ...]:
     return tuple(files.read_json(folder / "provenance.json")["pretrained"]["games"])
 
 
-def weight_shapes(config: Config, folder: Path, names: Collection[str]) -> pretrained.Weights:
+def weight_shapes(config: Config, folder: Path) -> pretrained.Weights:
     """The model has a row for each of the run's games, and the tokenizer for each of its pretraining's."""
     seen = len(pretraining_games(folder))
     shapes = pretrained.shapes(config, len(config.distinct_games))
-    return pretrained.as_stored(
-        config, shapes._replace(tokenizer=pretrained.shapes(config, seen).tokenizer), names
-    )
+    return shapes._replace(tokenizer=pretrained.shapes(config, seen).tokenizer)
 
 
 def settings_of(folder: Path) -> Path:
@@ -105,7 +110,7 @@ def load(folder: Path, name: str = "latest", trust_code: bool = False, named: Co
 
     played, weights = [games.load(game) for game in config.distinct_games], None
     if agents.has_world_model(config):
-        weights = weight_shapes(config, folder, arrays)
+        weights = weight_shapes(config, folder)
     elif agents.needs_pretraining(config):
         weights = pretrained.for_games(pretrained.load(folder, config), config.distinct_games, config.seed)
     agent = agents.build(config, played, weights)

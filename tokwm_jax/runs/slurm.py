@@ -5,8 +5,10 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tokwm_jax.core.errors import InputError, RunError
 from tokwm_jax.runs.study import LOG, Job
@@ -46,10 +48,30 @@ def script(jobs: Sequence[Job]) -> str:
     return _SCRIPT.format(last=len(jobs) - 1, folder=shlex.quote(str(Path.cwd())), cases="\n".join(cases))
 
 
-def _within_limit(arrays: Mapping[str, Sequence[Job]]) -> Iterator[tuple[str, int, Sequence[Job]]]:
-    for name, jobs in arrays.items():
-        for index, start in enumerate(range(0, len(jobs), MOST_TASKS)):
-            yield name, index, jobs[start : start + MOST_TASKS]
+class _Array(NamedTuple):
+    name: str
+    jobs: Sequence[Job]
+    after: str | None  # the array that must succeed first
+
+
+def _pretraining_array(job: Job) -> str:
+    return f"pretrain_{job.folder.name}"
+
+
+def _arrays(jobs: Sequence[Job]) -> Iterator[_Array]:
+    """In the order of the jobs, among which the pretrainings come first."""
+    groups: dict[tuple[str, str | None], list[Job]] = defaultdict(list)
+    for job in jobs:
+        if job.pretrains:
+            groups[_pretraining_array(job), None].append(job)
+        elif job.needs and not job.needs.finished:
+            groups[f"runs_after_{job.needs.folder.name}", _pretraining_array(job.needs)].append(job)
+        else:
+            groups["runs", None].append(job)
+    for (name, after), members in groups.items():
+        for number, start in enumerate(range(0, len(members), MOST_TASKS), 1):
+            own_name = name if number == 1 else f"{name}_{number}"
+            yield _Array(own_name, members[start : start + MOST_TASKS], after)
 
 
 def submit(jobs: Sequence[Job], folder: Path, extra: str, dry_run: bool) -> None:
@@ -66,22 +88,19 @@ def submit(jobs: Sequence[Job], folder: Path, extra: str, dry_run: bool) -> None
         raise InputError(f"{running[0]} is running; wait for it, or choose others with --arms and --seeds")
     (folder / "slurm").mkdir(parents=True, exist_ok=True)
     place = Path(tempfile.mkdtemp(prefix="sweep-", dir=folder / "slurm")).resolve()
-    arrays: dict[str, list[Job]] = {}
     for job in jobs:
         job.prepare()
-        waits = f"_after_{job.needs.folder.name}" if job.needs and not job.needs.finished else ""
-        arrays.setdefault(f"pretrain_{job.folder.name}" if job.pretrains else f"runs{waits}", []).append(job)
 
     numbers: dict[str, str] = {}
-    for name, index, members in _within_limit(arrays):
-        path = place / f"{name}{f'_{index + 1}' * bool(index)}.sbatch"
+    for name, members, after in _arrays(jobs):
+        path = place / f"{name}.sbatch"
         path.write_text(script(members), encoding="utf-8")
         if dry_run:
             log.info("Wrote %s", path)
             continue
         command = ["sbatch", "--parsable", f"--output={str(place).replace('%', '%%')}/%A_%a.out"]
-        if earlier := numbers.get(name.replace("runs_after", "pretrain")):
-            command += [f"--dependency=afterok:{earlier}", "--kill-on-invalid-dep=yes"]
+        if after:
+            command += [f"--dependency=afterok:{numbers[after]}", "--kill-on-invalid-dep=yes"]
         result = subprocess.run([*command, *arguments, str(path)], capture_output=True, text=True)
         if result.returncode:
             raise RunError(f"sbatch refused {path}: {result.stderr.strip()}")

@@ -19,6 +19,7 @@ from tokwm_jax.core.types import NUM_ACTIONS, Agent, Game, Task, Tree
 from tokwm_jax.method import objectives, pretrained
 from tokwm_jax.method.adapters import FULL, Adapter, split
 from tokwm_jax.method.agent import WorldModelAgent, param_shapes
+from tokwm_jax.method.model_config import ModelLearningConfig
 from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
 from tokwm_jax.runs import agents
@@ -27,7 +28,7 @@ from tokwm_jax.runs.config import Config
 KEY = streams.key(0, "shapes")
 
 
-class Step(NamedTuple):
+class Program(NamedTuple):
     function: Callable[..., Tree]
     arguments: tuple[Tree, ...]
     batch: int
@@ -44,7 +45,7 @@ def _frames(config: Config, batch: int) -> ShapeDtypeStruct:
     return ShapeDtypeStruct((batch, *config.frame), np.uint8)
 
 
-def _act(agent: Agent, params: Tree, config: Config) -> Step:
+def _act(agent: Agent, params: Tree, config: Config) -> Program:
     batch = config.env.count
     flag = ShapeDtypeStruct((batch,), bool)
     seen: Any = _frames(config, batch), ShapeDtypeStruct((batch,), np.float32), flag, flag, flag
@@ -54,11 +55,11 @@ def _act(agent: Agent, params: Tree, config: Config) -> Step:
         return agent.act(params, carry, step, task, key)
 
     carry = jax.tree.map(lambda x: rows(x, batch) if x.ndim else x, agent.initial_carry(1))
-    return Step(act, (params, carry, types.Step(*seen), KEY), batch)
+    return Program(act, (params, carry, types.Step(*seen), KEY), batch)
 
 
 class MethodSteps:
-    """Each method named in `names` gives a `Step`."""
+    """Each method named in `names` gives a `Program`."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.legal = config, np.ones((len(config.distinct_games), NUM_ACTIONS), bool)
@@ -67,7 +68,7 @@ class MethodSteps:
         self.agent = WorldModelAgent(config, games, self.weights, 1, 1)
         self.networks = self.agent.networks
         self.params = param_shapes(config, self.networks, self.weights)
-        trained = ["tokenizer_update"] * bool(self.networks.tokenizer.learner)
+        trained = ["tokenizer_update"] if self.networks.tokenizer.learner else []
         self.names = ["act", "tokenize", *trained, "pretraining_update", "model_update", "policy_update"]
 
     def example(self, learner: ModelLearner | PolicyLearner) -> Tree:
@@ -76,29 +77,35 @@ class MethodSteps:
         store.written[:], store.priority[:] = 1, 1
         return learner.sample(store, np.zeros(1, int), np.random.default_rng(0))
 
-    def act(self) -> Step:
+    def act(self) -> Program:
         return _act(self.agent, self.params, self.config)
 
-    def tokenize(self) -> Step:
+    def tokenize(self) -> Program:
         batch = self.config.pretrain.tokenizer.batch
-        return Step(self.networks.tokenize, (self.weights.tokenizer, _frames(self.config, batch)), batch)
+        return Program(self.networks.tokenize, (self.weights.tokenizer, _frames(self.config, batch)), batch)
 
-    def tokenizer_update(self) -> Step:
+    def tokenizer_update(self) -> Program:
         learner = self.networks.tokenizer.learner
         state, frames = jax.eval_shape(learner.init, KEY), _frames(self.config, learner.config.batch)
-        return Step(learner.step, ((frames, frames), state, KEY), learner.config.batch, parallel=True)
+        return Program(learner.step, ((frames, frames), state, KEY), learner.config.batch, parallel=True)
 
-    def _model_update(self, config: Any, adapter: Adapter, frozen: Tree, plastic: Tree) -> Step:
+    def _model_update(
+        self, config: ModelLearningConfig, adapter: Adapter, frozen: Tree, plastic: Tree
+    ) -> Program:
         make = functools.partial(ModelLearner, self.networks, targets=self.config.targets)
         learner = make(config, adapter=adapter)
         batch = rows(self.example(make(dataclasses.replace(config, batch=1))), config.batch)
         state = ModelState(plastic, jax.eval_shape(learner.optimiser.init, plastic), self.weights.scale)
-        return Step(learner.step, (batch, state, frozen, KEY), config.batch, parallel=True)
+        return Program(learner.step, (batch, state, frozen, KEY), config.batch, parallel=True)
 
-    def pretraining_update(self) -> Step:
-        return self._model_update(self.config.pretrain.model, FULL, *split(FULL, self.weights.model, KEY))
+    def pretraining_update(self) -> Program:
+        return self._model_update(
+            self.config.pretrain.model,
+            FULL,
+            *split(FULL, self.weights.model, KEY, self.networks.family.fixed_parts),
+        )
 
-    def model_update(self) -> Step:
+    def model_update(self) -> Program:
         return self._model_update(
             self.config.adapt, self.agent.adapter, self.params.frozen, self.params.plastic
         )
@@ -124,7 +131,7 @@ class MethodSteps:
             "policy_update": rounds * config.imagine.updates,
         }
 
-    def policy_update(self) -> Step:
+    def policy_update(self) -> Program:
         """Its imagination included."""
         learner, params = self.agent.policy_learner, self.params
         state = PolicyState(params.policy, jax.eval_shape(learner.optimiser.init, params.policy))
@@ -135,7 +142,7 @@ class MethodSteps:
             np.float32(0),
             KEY,
         )
-        return Step(learner.step, arguments, learner.objectives[0].rows, parallel=True)
+        return Program(learner.step, arguments, learner.objectives[0].rows, parallel=True)
 
 
 class BaselineSteps:
@@ -144,38 +151,40 @@ class BaselineSteps:
         self.params, self.training = jax.eval_shape(self.agent.init_weights, KEY)
         self.batch = rows(unrolls.empty(1, config.impala.unroll, config.frame).unrolls, config.impala.batch)
         self.names = ["act", "policy_update"]
-        self.names += ["fisher"] * isinstance(self.agent, Ewc)
-        self.names += ["compress_update"] * isinstance(self.agent, ProgressCompress)
+        if isinstance(self.agent, Ewc):
+            self.names.append("fisher")
+        if isinstance(self.agent, ProgressCompress):
+            self.names.append("compress_update")
 
     def online_calls(self) -> dict[str, int]:
         config = self.config
         unrolled = config.impala.whole_unrolls(config.env.count, config.steps_per_game)
         updates = config.visits * (unrolled // config.impala.batch)
-        compressing = updates // 2 * ("compress_update" in self.names)
+        compressing = updates // 2 if "compress_update" in self.names else 0
         fisher = (config.visits - 1) * config.ewc.batches
         return {"policy_update": updates - compressing, "compress_update": compressing, "fisher": fisher}
 
-    def _update(self, function: Callable[..., Tree], batch: Tree) -> Step:
+    def _update(self, function: Callable[..., Tree], batch: Tree) -> Program:
         arguments = batch, self.params, self.training, np.float32(0)
-        return Step(function, arguments, self.config.impala.batch, parallel=True)
+        return Program(function, arguments, self.config.impala.batch, parallel=True)
 
-    def act(self) -> Step:
+    def act(self) -> Program:
         return _act(self.agent, self.params, self.config)
 
-    def policy_update(self) -> Step:
+    def policy_update(self) -> Program:
         return self._update(
             self.agent.step, (self.batch,) * 2 if isinstance(self.agent, Clear) else self.batch
         )
 
-    def compress_update(self) -> Step:
+    def compress_update(self) -> Program:
         assert isinstance(self.agent, ProgressCompress)
         return self._update(self.agent.compress, self.batch)
 
-    def fisher(self) -> Step:
+    def fisher(self) -> Program:
         assert isinstance(self.agent, Ewc)
         params = self.training["anchor"].centre
         arguments = self.batch, params, params
-        return Step(self.agent.add_squared_gradient, arguments, self.config.impala.batch, parallel=True)
+        return Program(self.agent.add_squared_gradient, arguments, self.config.impala.batch, parallel=True)
 
 
 def of(config: Config) -> MethodSteps | BaselineSteps | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokwm_jax.envs.minatar import GAMES
 from tokwm_jax.runs.config import FIELDS
-from tokwm_jax.runs.presets import LADDER, PRESETS
+from tokwm_jax.runs.presets import LADDER, LITERAL, PRESETS
 
 Study = dict[str, Any]
 
@@ -136,7 +136,7 @@ def ladder() -> Study:
 
     The last rung is `paper_small`'s own `space_invaders_paper`. `patches` is that with exact tokens.
     """
-    lacking = {key: FIELDS[key].default for rung in LADDER.values() for key in rung}
+    lacking = {key: LITERAL.get(key, FIELDS[key].default) for rung in LADDER.values() for key in rung}
     arms = {"literal": dict(lacking)}
     for name, rung in list(LADDER.items())[:-1]:
         lacking = {key: value for key, value in lacking.items() if key not in rung}

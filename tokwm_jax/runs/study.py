@@ -13,19 +13,25 @@ import filelock
 
 from tokwm_jax.core import devices, limits, settings
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.core.types import FIRST_PICTURE_RULE
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import agents, parts, trust, workdir
 from tokwm_jax.runs.config import Config, resolve
-from tokwm_jax.runs.presets import PRESETS, RETUNED, RETUNED_AFTER_0_2, as_released
-from tokwm_jax.runs.studies import STUDIES, table_4
+from tokwm_jax.runs.presets import PRESETS
+from tokwm_jax.runs.studies import STUDIES
 from tokwm_jax.runtime import files, imports
+from tokwm_jax.stored import studies as stored_studies
 
 KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
 RESERVED = ("pretrain", "report", "slurm")  # folders beside the arms'
 LOG = "sweep.log"
 SETTINGS = "sweep.json"  # a job reads these, so that a config file may change while it waits
+
+
+def _last_line(path: Path) -> str:
+    """A job's output may hold any bytes."""
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").strip().split("\n")
+    return lines[-1].strip()
 
 
 class Job(NamedTuple):
@@ -72,7 +78,7 @@ class Job(NamedTuple):
         if self.finished:
             return "finished"
         logs = [path for path in (self.folder / LOG, self.folder / "metrics.jsonl") if path.exists()]
-        last = {path.name: lines[-1][1] for path in logs if (lines := files.read_lines(path))}
+        last = {path.name: line for path in logs if (line := _last_line(path))}
         step = re.match(r'\{"step": (\d+),', last.get("metrics.jsonl", ""))
         place = f" at step {int(step[1]):,} of {self.config.total_steps:,}" if step else ""
         if self.running:
@@ -143,12 +149,6 @@ def _check_other_seeds(arm: Path, config: Config) -> None:
             )
 
 
-def _began_without(root: Path, key: str) -> bool:
-    """Whether a release that lacked this setting began the study."""
-    stored = (*root.glob("*/seed*/config.json"), *root.glob("pretrain/*/pretrain/config.json"))
-    return any(key not in settings.flatten(files.read_json(path)) for path in stored)
-
-
 def _chosen(typed: Sequence[str], names: Collection[str]) -> list[str]:
     """The arms in each A,B. A comma that is part of an arm's name divides nothing."""
     chosen = []
@@ -183,31 +183,22 @@ def load(
         raise InputError(f"a study has at most {limits.SEEDS:,} seeds")
     arms = _chosen(arms, study["arms"])
     source, jobs = str(study["config"]), dict[str, Job]()
-    # A study goes on with the presets and the shared pretraining that it began with, new arms included.
-    is_old, retuned = _began_without(root, "tokenizer.tokens"), {}
-    if _began_without(root, "model.relative_bias"):
-        study.setdefault("pretraining_seed", 0)
-        retuned = RETUNED if is_old else RETUNED_AFTER_0_2
-    if is_old and study["arms"] == STUDIES["atari"]()["arms"]:
-        study["arms"] = table_4({})  # as release 0.1.0 had them
-
-    def configured(changes: Mapping[str, Any]) -> Config:
-        with as_released(retuned):
-            return resolve(source, changes)
+    begun, pretrainings = stored_studies.begun_arms(root), _pretrainings(root)
+    if begun:
+        study.setdefault("pretraining_seed", stored_studies.PRETRAINING_SEED)
 
     for seed in seeds or study["seeds"]:
         for name in arms or study["arms"]:
-            changes = (
-                settings.flatten(study["overrides"]) | settings.flatten(study["arms"][name]) | dict(overrides)
-            )
+            own = settings.flatten(study["overrides"]) | settings.flatten(study["arms"][name])
+            if name in begun and str(path) in STUDIES:
+                own = {}  # our own arms may have been retuned since
+            changes, stored = own | dict(overrides), stored_studies.base(begun, study["arms"], name)
             try:
                 if "seed" in changes:
                     raise InputError("seed is the sweep's to set; use --seeds, or the study's seeds")
-                config = configured(changes | {"seed": seed})
-                trust.check(config, source, trust_code, trust.named(config, source, changes))
-                if is_old and games.from_gym(config.games + config.pretrain.games):
-                    changes = {"env.picture": FIRST_PICTURE_RULE} | changes
-                    config = configured(changes | {"seed": seed})
+                config = resolve(source, changes | {"seed": seed}, stored)
+                named = trust.named(resolve(source, changes) if stored else config, source, changes)
+                trust.check(config, root if stored else source, trust_code, named)
                 if config.hosts > 1:
                     raise InputError("a sweep gives each run one host")
                 if parts.own(config):
@@ -219,8 +210,8 @@ def load(
                 _check_other_seeds(root / name, config)
                 command = _command("continual", root / place, config)
                 if agents.needs_pretraining(config):
-                    own = {"seed": study.get("pretraining_seed", config.seed)}
-                    shared = _pretraining(root, configured(changes | own))
+                    seeded = changes | {"seed": study.get("pretraining_seed", config.seed)}
+                    shared = _pretraining(root, resolve(source, seeded, stored), pretrainings)
                     shared = jobs.setdefault(shared.name, shared)
                     command.append(f"--pretrained={shared.folder}")
             except InputError as error:
@@ -231,17 +222,21 @@ def load(
     return sorted(kept, key=lambda job: not job.pretrains)
 
 
-def _pretraining(root: Path, config: Config) -> Job:
-    """Named after the settings that it depends on, so that all who agree on those share it."""
-    # Only departures count, so a setting that a later version adds renames nothing.
-    own, defaults = (settings.flatten(workdir.pretraining_settings(x)) for x in (config, Config()))
-    departures = {
-        key: x
-        for key, x in own.items()
-        if x != defaults.get(key)
-        and key not in workdir.MAY_CHANGE
-        and (key, x) != ("env.picture", FIRST_PICTURE_RULE)
-    }
-    text = json.dumps(departures, sort_keys=True)
-    name = f"pretrain/{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+def _fingerprint(config: Config) -> str:
+    """Of the settings that a pretraining depends on."""
+    own = settings.flatten(workdir.without_paths(workdir.pretraining_settings(config)))
+    binding = {key: value for key, value in own.items() if key not in workdir.MAY_CHANGE}
+    return hashlib.sha256(json.dumps(binding, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _pretrainings(root: Path) -> dict[str, str]:
+    """The folders of those that have begun, by their fingerprints, which new settings may have changed."""
+    stored = sorted(root.glob("pretrain/*/pretrain/config.json"))
+    return {_fingerprint(resolve(str(path))): path.parent.parent.name for path in stored}
+
+
+def _pretraining(root: Path, config: Config, begun: Mapping[str, str]) -> Job:
+    """All who agree on its settings share it."""
+    fingerprint = _fingerprint(config)
+    name = f"pretrain/{begun.get(fingerprint, fingerprint)}"
     return Job(name, root / name, _command("pretrain", root / name, config), config)

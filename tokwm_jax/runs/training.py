@@ -26,9 +26,9 @@ from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretraining import Pretrainer, tokenized
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.protocol.collect import collect_random
-from tokwm_jax.protocol.driver import Driver, Film, Past
+from tokwm_jax.protocol.driver import ClipMaker, Driver, Past
 from tokwm_jax.runs import agents, growth, own_data, parts, plan, saved, workdir
-from tokwm_jax.runs.config import Config
+from tokwm_jax.runs.config import Config, refuse_retired
 from tokwm_jax.runtime import checkpoint, compiling, files, hosts, tracking
 from tokwm_jax.runtime.checkpoint import Checkpoints
 from tokwm_jax.runtime.clock import Clock
@@ -85,7 +85,7 @@ class Training:
         hosts.require_same(repr((jax.local_device_count(), self.dtype, self.kernel)), "their devices")
         hosts.require_same(repr(self.model and pretrained.origin(self.model)), "their pretrained model")
 
-    def _check(self, top: Path, given: Path | None) -> pretrained.Pretrained | None:
+    def _check(self, top: Path, given: Path | None) -> pretrained.PretrainedModel | None:
         """Also loads the pretrained model, if one is given."""
         config, folder, online, own = self.config, self.folder, self.online, self.own
         if given and not agents.needs_pretraining(config):
@@ -101,9 +101,8 @@ class Training:
         if online and config.wandb:
             tracking.library()
         # The user's own games and agent are tried now, so that a faulty one claims no folder.
-        self.trials = games.check(
-            config.scored_games * online + config.pretraining_games * own, config.env.picture
-        )
+        played = (config.scored_games if online else ()) + (config.pretraining_games if own else ())
+        self.trials = games.check(played, config.env.picture)
         if own or agents.needs_pretraining(config):
             parts.check(config, online and agents.has_world_model(config))
         if online and config.agent not in agents.NAMES:
@@ -112,6 +111,8 @@ class Training:
                 agents.require_agnostic(agent, name)
         if own:
             workdir.check(folder / "pretrain", workdir.pretraining_settings(config), top)
+        if self.pretrains and not (folder / "pretrain" / "config.json").exists():
+            refuse_retired("tokenizer.kind", config.tokenizer.kind)  # so that nothing new is fitted with it
         stored = all(_data_of(folder / "pretrain", name).exists() for name in config.pretraining_games)
         if config.pretrain.data and self.pretrains and not stored:
             self.counted = own_data.check(config)
@@ -214,7 +215,7 @@ def _pretrain(config: Config, folder: Path, clock: Clock) -> None:
     picture = folder / "reconstructions.png"
     validation = token_diagnostics.examine(trainer.networks, tokenizer, trainer.validation, picture)
     state = trainer.train_model(tokenizer)
-    fixed = trainer.networks.fixed(tokenizer)
+    fixed = trainer.networks.family.fixed(tokenizer)
     held_out = tokenized(trainer.networks, tokenizer, trainer.validation)
     predictions = model_diagnostics.validate(
         trainer.model_learner, Model(fixed, state.plastic, state.scale), held_out, played
@@ -230,27 +231,27 @@ def _pretrain(config: Config, folder: Path, clock: Clock) -> None:
     weights = pretrained.Weights(tokenizer, fixed | state.plastic, state.scale)
     hosts.require_same(checkpoint.digest(weights), "their pretrained weights")
     played_steps = int(hosts.gather(sum(len(game.rows) for game in data)).sum())
-    pretrained.save(folder, pretrained.Pretrained(weights, names, played_steps), config)
+    pretrained.save(folder, pretrained.PretrainedModel(weights, names, played_steps), config)
 
 
-def _film(config: Config, agent: Agent) -> Film | None:
+def _clip_maker(config: Config, agent: Agent) -> ClipMaker | None:
     if not config.clip_steps or not isinstance(agent, Dreaming):
         return None
     options = config.env.whole_games(1, streams.env_seed(config.seed, "clips"))
     simulator: Simulator | None = None
 
-    def film(params: Tree, game: Game, task: Task) -> bytes:
+    def make_clip(params: Tree, game: Game, task: Task) -> bytes:
         nonlocal simulator
         simulator = simulator.of(params) if simulator else Simulator(agent, params)
         return video.gif(clips.clip(simulator, game, task, options, config.clip_steps))
 
-    return film
+    return make_clip
 
 
 def continual(
     config: Config,
     folder: Path,
-    model: pretrained.Pretrained | None,
+    model: pretrained.PretrainedModel | None,
     report: Callable[[Path], None],
     past: Past | None = None,
 ) -> None:
@@ -261,15 +262,13 @@ def continual(
         pretrained.save(folder, model, config)  # so that the run can be exported and grown by itself
     weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
     if agents.has_world_model(config) and not model:  # a checkpoint will replace them
-        stored = Checkpoints(folder / "checkpoints" / "latest").latest()
-        assert stored
-        weights = pretrained.zeros(saved.weight_shapes(config, folder, stored.arrays))
+        weights = pretrained.zeros(saved.weight_shapes(config, folder))
     agent = agents.build(config, [played[name] for name in config.distinct_games], weights)
     provenance = workdir.record_provenance(
         folder, config, config.scored_games, pretrained.origin(model) if model else None, past and past.facts
     )
     portable = settings.replace(config, {"pretrain.data": workdir.portable(config.pretrain.data)})
-    facts = Driver(portable, played, agent, RandomAgent(), folder, _film(config, agent), past).run()
+    facts = Driver(portable, played, agent, RandomAgent(), folder, _clip_maker(config, agent), past).run()
     if hosts.index() == 0:
         report(folder)
     seconds = dict.fromkeys(("pretraining", "training", "evaluation", "saving"), 0.0)

@@ -21,12 +21,13 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import agents
-from tokwm_jax.runs.config import Config, read_stored
+from tokwm_jax.runs.config import Config
 from tokwm_jax.runtime import files
+from tokwm_jax.stored.settings import as_asked
 
 # On a resume. They change where and how, not what is computed.
 MAY_CHANGE = (
-    *("platform", "attention", "save_seconds", "clip_steps", "wandb"),
+    *("platform", "attention", "save_seconds", "clip_steps", "wandb", "preset"),
     *("pretrain.model.piece", "adapt.piece", "imagine.piece"),
 )
 ELSEWHERE = ".../"  # starts what is stored of an absolute path
@@ -57,7 +58,9 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
     """The part of a configuration that pretraining depends on."""
     whole = dataclasses.asdict(config)
     kept = ("seed", "hosts", "precision", "tokenizer", "conditioner", "model", "targets")
-    part = {key: whole[key] for key in kept + ("extra",) * pretrained.reads_extra(config)}
+    part = {key: whole[key] for key in kept}
+    if pretrained.reads_extra(config):
+        part["extra"] = whole["extra"]
     part["env"] = {
         key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps", "picture")
     }
@@ -78,10 +81,10 @@ def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(path: Path, config: Mapping[str, Any]) -> dict[str, str]:
     """Between a `config.json` and those settings, but for what may change on a resume."""
-    stored = read_stored(path)
+    stored = as_asked(files.read_json(path), config)
     if "pretrain.data" in stored:
         stored["pretrain.data"] = portable(stored["pretrain.data"])
-    different = settings.differences(stored, without_paths(config), Config())
+    different = settings.differences(stored, without_paths(config))
     return {key: phrase for key, phrase in different.items() if key not in MAY_CHANGE}
 
 
@@ -108,9 +111,10 @@ def check(folder: Path, config: Mapping[str, Any], top: Path | None = None) -> N
 
 def stored_settings(folder: Path, online: bool) -> Path:
     """The file by which a folder goes on when no --config is given."""
-    for path in [folder / "config.json"] + [folder / "pretrain" / "config.json"] * (not online):
-        if path.exists():
-            return path
+    if (folder / "config.json").exists():
+        return folder / "config.json"
+    if not online and (folder / "pretrain" / "config.json").exists():
+        return folder / "pretrain" / "config.json"
     raise InputError(f"{folder} holds no run to go on with; start one with --config")
 
 
@@ -165,8 +169,9 @@ def record_provenance(
     }
     if trials := games.check(played, config.env.picture):
         setup["games"] = games.sources(trials)
-    if grown or setup not in record["setups"]:
-        record["setups"] += [setup] * (setup not in record["setups"])
+    if is_new := setup not in record["setups"]:
+        record["setups"].append(setup)
+    if grown or is_new:
         files.write_json(path, record)
     return record
 

@@ -13,8 +13,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from tokwm_jax.core.errors import InputError, RunError
+from tokwm_jax.core.packed import Packed
 from tokwm_jax.core.types import Tree
 from tokwm_jax.runtime import files, hosts
+from tokwm_jax.stored.arrays import as_hashed, migrated
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +30,24 @@ class Stored(NamedTuple):
     facts: dict[str, Any]
 
 
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _is_packed(node: Tree) -> bool:
+    return isinstance(node, Packed)
+
+
 def named_arrays(tree: Tree) -> dict[str, np.ndarray]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    """A `Packed` vector is named piece by piece, as the parameters that it stands for are."""
+    unpacked = jax.tree.map(lambda x: x.unpack(np) if _is_packed(x) else x, tree, is_leaf=_is_packed)
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(unpacked)}
 
 
 def digest(tree: Tree) -> str:
     """SHA-256 of a tree's names, types, shapes and values."""
     result = hashlib.sha256()
-    for name, array in sorted(named_arrays(tree).items()):
+    for name, array in sorted(as_hashed(named_arrays(tree)).items()):
         result.update(f"{name} {array.dtype} {array.shape}".encode())
         result.update(array.tobytes())
     return result.hexdigest()
@@ -98,14 +107,18 @@ def read(path: Path) -> Stored:
         raise
     except (FileNotFoundError, KeyError, ValueError) as error:
         raise DamagedError(f"checkpoint {path} is damaged: {error}") from error
-    facts = files.read_json(path / "facts.json")
-    if list(hashes) == ["facts.json"]:  # Orbax cannot store an empty tree
-        return Stored({}, facts)
-    if "arrays.npz" in hashes:
+    version, facts = files.read_stamped(path / "facts.json")
+    return Stored(migrated(_read_arrays(path, list(hashes)), version), facts)
+
+
+def _read_arrays(path: Path, names: list[str]) -> dict[str, np.ndarray]:
+    if names == ["facts.json"]:  # Orbax cannot store an empty tree
+        return {}
+    if "arrays.npz" in names:
         with np.load(path / "arrays.npz") as arrays:
-            return Stored(dict(arrays), facts)
+            return dict(arrays)
     with _orbax() as checkpointer:
-        return Stored(checkpointer.restore(path.resolve() / "arrays"), facts)
+        return checkpointer.restore(path.resolve() / "arrays")
 
 
 def _file_digest(path: Path) -> str:
@@ -121,14 +134,17 @@ def as_type(stored: np.ndarray, dtype: Any) -> np.ndarray:
 def fill(template: Tree, arrays: dict[str, np.ndarray]) -> Tree:
     """`template` with each leaf taken from `arrays`, which must match it in name and shape."""
 
-    def stored(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
-        name = jax.tree_util.keystr(path, simple=True, separator="/")
+    def stored(path: tuple[Any, ...], leaf: Any) -> np.ndarray | Packed:
+        if _is_packed(leaf):
+            pieces = jax.tree.map_with_path(lambda inner, x: stored(path + inner, x), leaf.shapes())
+            return Packed.of(pieces, np)
+        name = _name(path)
         found = arrays[name].shape if name in arrays else "missing"
         if found != np.shape(leaf):
             raise InputError(f"the checkpoint does not fit: {name} is {found}, not {np.shape(leaf)}")
         return as_type(arrays[name], leaf.dtype)
 
-    return jax.tree.map_with_path(stored, template)
+    return jax.tree.map_with_path(stored, template, is_leaf=_is_packed)
 
 
 class Checkpoints:

@@ -46,7 +46,7 @@ class Dataset:
         self.folder = folder
         manifest = files.read_json(folder / "manifest.json")
         self.name: str = manifest["game"]
-        self._shape = manifest.get("frame", FRAME_SHAPE)  # release 0.1.0 had one size
+        self._shape = manifest.get("frame", FRAME_SHAPE)
         try:
             self.rows = np.load(folder / "rows.npy", allow_pickle=False)
             self._frames = np.memmap(folder / "frames.bin", np.uint8, mode="r")

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokwm_jax.core.errors import InputError
 
-FORMAT = 1  # of run folders, pretraining folders and everything inside them
+FORMAT = 2  # of run folders, pretraining folders and everything inside them
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -33,28 +33,43 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({"format": FORMAT, **content}, indent=2) + "\n")
 
 
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"cannot read {path}: it is not UTF-8; save it as that") from error
+
+
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines of a JSONL file that are not blank, with their numbers, however Windows has re-saved it."""
-    with path.open(encoding=json.detect_encoding(path.read_bytes()), errors="replace") as file:
-        return [(number, line.strip()) for number, line in enumerate(file, 1) if line.strip()]
+    """The lines of a JSONL file that are not blank, with their numbers."""
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return [(number, line.strip()) for number, line in lines if line.strip()]
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object without its format stamp, which must not be newer than this code."""
+    """A JSON object without its format stamp."""
+    return read_stamped(path)[1]
+
+
+def read_stamped(path: Path) -> tuple[float, dict[str, Any]]:
+    """A JSON object's format, which must not be newer than this code, and the rest of it."""
     try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
     if not isinstance(content, dict):
         raise InputError(f"cannot read {path}: expected a JSON object")
-    version = content.pop("format", FORMAT)
+    version = content.pop("format", 1)
     if not isinstance(version, int | float):
         raise InputError(f"cannot read {path}: format must be a number, got {version!r}")
     if version > FORMAT:
         raise NewerFormatError(
             f"{path} has format {version!r}, and this tokwm-jax reads up to {FORMAT}; upgrade it"
         )
-    return content
+    return version, content
 
 
 @contextlib.contextmanager

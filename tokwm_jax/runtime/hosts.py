@@ -7,6 +7,7 @@ and in the functions below, which all hosts must call in the same order.
 import atexit
 import contextlib
 import logging
+import math
 import os
 import re
 import sys
@@ -104,7 +105,7 @@ def index() -> int:
 
 def share(total: int) -> int:
     """This host's number of a batch's items, or of the environments."""
-    return -(-total // count())
+    return math.ceil(total / count())
 
 
 def own_rows(whole: np.ndarray) -> np.ndarray:

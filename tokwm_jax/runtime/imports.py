@@ -59,10 +59,10 @@ def blamed(who: str) -> Iterator[None]:
         raise InputError(f"{who} failed: {type(error).__name__}: {reason}") from error
 
 
-def part(key: str, name: str, ours: Mapping[str, Callable[[Any], Any]], config: Any) -> Any:
+def part(key: str, name: str, ours: Mapping[str, Callable[..., Any]], *arguments: Any) -> Any:
     """The part that the setting `key` names: one of `ours`, or a user's `module:factory`."""
     if name in ours:
-        return ours[name](config)
+        return ours[name](*arguments)
     make = factory(name, f"{key}={name}")
     with blamed(f"{key}={name}"):
-        return make(config)
+        return make(*arguments)

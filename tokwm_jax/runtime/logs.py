@@ -26,7 +26,7 @@ MOST_WAITING = 1000
 
 
 def checksum(path: Path, rows: int) -> int:
-    """Of a journal's first rows, whatever an editor has done to its spaces, line ends and encoding."""
+    """Of a journal's first rows, whatever an editor has done to its spaces and line ends."""
     lines = files.read_lines(path)[:rows] if rows else []
     return zlib.crc32("".join("".join(line.split()) for _, line in lines).encode())
 

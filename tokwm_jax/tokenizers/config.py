@@ -1,5 +1,6 @@
 """The tokenizer's settings. All but `kind`, `codes` and `patch` are the VQ-VAE's."""
 
+import abc
 import dataclasses
 
 from tokwm_jax.core import limits
@@ -10,8 +11,8 @@ from tokwm_jax.core.settings import chosen, stated
 class TokenizerConfig:
     kind: str = stated(
         "vqvae",
-        "the paper's VQ-VAE, a dictionary of patches, or each colour's cell (sprites) or pixel (tracks)",
-        choices=("vqvae", "patches", "sprites", "tracks"),
+        "the paper's VQ-VAE, a dictionary of patches, or each colour's place (tracks)",
+        choices=("vqvae", "patches", "tracks"),
         factory=True,
     )
     tokens: int = stated(16, "tokens K of a frame, a square number", at_least=1, at_most=400)
@@ -45,3 +46,27 @@ class TokenizerLearningConfig:
         20, "updates without use after which a code is moved onto the data; 0 is never", at_least=0
     )
     motion_weight: float = stated(1.0, "weight of moving pixels in the MSE; 1 is plain MSE", above=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizingConfig(abc.ABC):
+    """What our tokenizers read of a run's whole configuration."""
+
+    precision: str = chosen(
+        "auto",
+        "type of matrix work; auto is Table 14's bfloat16 on GPU and TPU, and float32 on CPU",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    tokenizer: TokenizerConfig = TokenizerConfig()
+
+    @property
+    @abc.abstractmethod
+    def frame(self) -> tuple[int, int, int]: ...
+
+    @property
+    @abc.abstractmethod
+    def pretraining_games(self) -> tuple[str, ...]: ...
+
+    @property
+    @abc.abstractmethod
+    def tokenizer_learning(self) -> TokenizerLearningConfig: ...

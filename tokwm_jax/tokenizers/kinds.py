@@ -1,17 +1,17 @@
 """Tokenizers by name."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.runtime import imports
+from tokwm_jax.stored.sprites import Sprites
+from tokwm_jax.tokenizers.config import TokenizingConfig
 from tokwm_jax.tokenizers.patches import Patches
 from tokwm_jax.tokenizers.protocol import Tokenizer
-from tokwm_jax.tokenizers.sprites import Sprites
 from tokwm_jax.tokenizers.tracks import Tracks
 from tokwm_jax.tokenizers.vqvae import VqVae
 
-KINDS: dict[str, Callable[[Any], Tokenizer]] = {
+KINDS: dict[str, Callable[[TokenizingConfig], Tokenizer]] = {
     "vqvae": VqVae,
     "patches": Patches,
     "sprites": Sprites,
@@ -20,7 +20,7 @@ KINDS: dict[str, Callable[[Any], Tokenizer]] = {
 MOST_CODES = 2**15  # replay holds int16
 
 
-def make(config: Any) -> Tokenizer:
+def make(config: TokenizingConfig) -> Tokenizer:
     """From a run's whole configuration."""
     kind = config.tokenizer.kind
     tokenizer = imports.part("tokenizer.kind", kind, KINDS, config)
@@ -35,6 +35,4 @@ def make(config: Any) -> Tokenizer:
             f"tokenizer.kind={kind} takes frames of {tokenizer.frame}, and these are {config.frame}; "
             "the kinds vqvae and patches take any"
         )
-    if config.policy.surroundings and not (tokenizer.relations and config.policy.pooling == "dense"):
-        raise InputError("policy.surroundings needs tokenizer.kind=sprites and policy.pooling=dense")
     return tokenizer

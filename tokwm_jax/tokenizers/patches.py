@@ -6,7 +6,7 @@ k-means of what lies in front of each game's background. Spare codes go to patch
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,9 @@ from jax import Array
 from scipy.cluster.vq import kmeans2, vq
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import Key, Tree
-from tokwm_jax.nets.changes import Codes
-from tokwm_jax.tokenizers.protocol import RandomPlay, Tokenizer
+from tokwm_jax.core.types import Key, Tree, Values
+from tokwm_jax.tokenizers.config import TokenizingConfig
+from tokwm_jax.tokenizers.protocol import Codes, RandomPlay, Tokenizer
 
 FEATURES, PER_PIXEL = 32, 8  # of a code, at most
 KNEE = 0.25  # of `squash`
@@ -41,12 +41,12 @@ class Dictionary(NamedTuple):
     used: Tree  # int32 []: those, and the ones added since
 
 
-def squash(difference: Tree) -> Tree:
+def squash(difference: Values) -> Values:
     """Steep near 0, since shrinking a frame leaves thin sprites faint. It keeps -1, 0 and 1."""
     return (1 + KNEE) * difference / (abs(difference) + KNEE)
 
 
-def unsquash(picture: Tree) -> Tree:
+def unsquash(picture: Values) -> Values:
     return KNEE * picture / (1 + KNEE - abs(picture))
 
 
@@ -83,7 +83,7 @@ def side_of_patch(frame: Sequence[int]) -> int:
 class Patches(Tokenizer):
     extent = ("used",)
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: TokenizingConfig) -> None:
         self.frame, self.codes = config.frame, config.tokenizer.codes
         self.side = config.tokenizer.patch or side_of_patch(self.frame)
         height, width, _ = self.frame

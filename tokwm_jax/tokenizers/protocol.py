@@ -2,25 +2,31 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tokwm_jax.core.types import FRAME_SHAPE, Key, Metrics, Tree
-from tokwm_jax.nets.changes import Codes
+from tokwm_jax.core.types import FRAME_SHAPE, Key, Metrics, Tree, Values
 from tokwm_jax.nets.layers import embed
-from tokwm_jax.nets.world_model import TokenHead
+from tokwm_jax.nets.predictions import TokenHead
 
 MOVED = 0.05  # a pixel has moved when a channel differs from the frame before by more than this
 
-Update = Callable[[Tree, int, np.random.Generator], tuple[Tree, Metrics]]  # state, updates done, luck
+Update = Callable[[Tree, int, np.random.Generator], tuple[Tree, Metrics]]  # state, updates done, generator
+
+
+class Codes(NamedTuple):
+    """What a tokenizer says of its codes. No gradient trains it."""
+
+    features: Values  # float32 [V, F], made from each code's picture
+    used: Values  # bool [V]
 
 
 class RandomPlay(Protocol):
-    """The training part of pretraining's data, and the luck to fit it with."""
+    """The training part of pretraining's data, and the random streams to fit it with."""
 
     key: Key
     rng: np.random.Generator
@@ -48,12 +54,9 @@ class Tokenizer(abc.ABC):
 
     knows_unseen_games = True  # whether it can encode a game that it was not fitted on
     meets_games = False  # if not, whether `meet` can fit it to one more
-    relations: Callable[[Array], Array] | None = None  # [N, K] to the features of `policy.surroundings`
     learner: Any = None  # where gradient steps fit it: the `init` and `step` whose cost is counted
     features = 0  # that `describe` gives each code; the networks for a grid need some
-    tracks = False  # whether its tokens are those that `nets.moves` describes
     extent: tuple[str, ...] = ()  # the weights that say how far it has grown: set back, they undo `grow`
-    newer_weights: tuple[str, ...] = ()  # those that an earlier release's checkpoints lack
 
     @abc.abstractmethod
     def init(self, key: Key, games: int) -> dict[str, Tree]:
@@ -61,7 +64,7 @@ class Tokenizer(abc.ABC):
 
     @abc.abstractmethod
     def fit(self, play: RandomPlay) -> dict[str, Tree]:
-        """The weights. A resumed pretraining calls it again, so its luck must come from `play`."""
+        """The weights. A resumed pretraining calls it again, so all randomness must come from `play`."""
 
     @abc.abstractmethod
     def encode(self, weights: Tree, frames: Array) -> Array:

@@ -1,10 +1,10 @@
 """Track tokens: the room, and the row and column of each of its game's colours. Not part of the paper.
 
-They are sprite tokens to the pixel, with a background for each room. A player moves a pixel or two in a step,
+Each room has its own background. A place is given to the pixel: a player moves a pixel or two in a step,
 so in a cell of four the effect of an action shows only some steps later, and a model does not find it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,14 @@ from jax import Array
 
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import FRAME_SHAPE, Key, Tree
-from tokwm_jax.nets.moves import ABSENT, CODES, SIDE, places
-from tokwm_jax.tokenizers import cells, sprites
+from tokwm_jax.tokenizers import colours
+from tokwm_jax.tokenizers.colours import COLOURS, CONTRAST, MARGIN
+from tokwm_jax.tokenizers.config import TokenizingConfig
 from tokwm_jax.tokenizers.protocol import RandomPlay, Tokenizer, to_unit
-from tokwm_jax.tokenizers.sprites import COLOURS, CONTRAST, MARGIN
+
+SIDE = 84  # of the frame
+ABSENT = SIDE  # both tokens of a sprite that does not show
+CODES = SIDE + 1  # so there may be as many rooms
 
 FRAMES = 600  # of each game, to fit on
 ROOMS = 8  # of each game, at most
@@ -29,6 +33,11 @@ class Rooms(NamedTuple):
     spread: Tree  # [V, 28, 28, 3]: the mean distance of frames from it, at every third pixel
     colours: Tree  # [V, COLOURS, 3], alike for a game's rooms, so the player keeps its tokens through a door
     used: Tree  # int32 []: the other rows are spare
+
+
+def places(tokens: Array) -> Array:
+    """From a frame's [..., K] to each sprite's row and column, [..., sprites, 2]."""
+    return tokens[..., 1:].reshape(*tokens.shape[:-1], tokens.shape[-1] // 2, 2)
 
 
 def blank() -> Rooms:
@@ -56,8 +65,8 @@ def add_game(rooms: Rooms, frames: np.ndarray, most: int, rng: np.random.Generat
     of_row = rows.repeat([len(x) for x in shown])
     front, behind = (x / np.float32(255) for x in (np.concatenate(shown), rooms.background[of_row]))
     apart = np.abs(front - behind)[:, ::3, ::3]
-    rooms.spread[rows] = [apart[of_row == row].mean(0) + sprites.SPREAD_FLOOR for row in rows]
-    rooms.colours[rows] = sprites.choose_colours(front, behind, rng)
+    rooms.spread[rows] = [apart[of_row == row].mean(0) + colours.SPREAD_FLOOR for row in rows]
+    rooms.colours[rows] = colours.choose_colours(front, behind, rng)
     return rooms._replace(used=np.int32(rows[-1] + 1))
 
 
@@ -76,7 +85,7 @@ def find_room(rooms: Rooms, frames: Array) -> Array:
 def centres(heat: Array, cell: Array) -> Array:
     """[..., 2]: the pixel at the centre of the heat [..., 42, 42] that lies in or next to a cell."""
     side = heat.shape[-1]
-    blocks = 2 * jnp.stack(jnp.divmod(cell, cells.SIDE), -1)[..., None] + jnp.arange(-1, 3)
+    blocks = 2 * jnp.stack(jnp.divmod(cell, colours.SIDE), -1)[..., None] + jnp.arange(-1, 3)
     rows, columns = blocks[..., 0, :, None], blocks[..., 1, None, :]
     picked = (rows * side + columns).reshape(*cell.shape, -1)
     near = jnp.take_along_axis(heat.reshape(*cell.shape, -1), picked, -1, mode="clip")
@@ -89,9 +98,9 @@ def centres(heat: Array, cell: Array) -> Array:
 
 class Tracks(Tokenizer):
     tokens, codes = 1 + 2 * COLOURS, CODES
-    knows_unseen_games, meets_games, tracks, extent = False, True, True, ("used",)
+    knows_unseen_games, meets_games, extent = False, True, ("used",)
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: TokenizingConfig) -> None:
         if len(config.pretraining_games) > CODES:
             raise InputError(f"tokenizer.kind=tracks can pretrain on at most {CODES} games")
 
@@ -116,14 +125,14 @@ class Tracks(Tokenizer):
         room = find_room(rooms, frames)
         heat = jax.lax.cond(  # without a branch around it, XLA works the heat out again for each reader
             rooms.used > 0,
-            sprites.heat,
+            colours.heat,
             lambda *_: jnp.zeros((len(frames), COLOURS, SIDE // 2, SIDE // 2)),
             frames,
             to_unit(rooms.background[room]),
             rooms.colours[room],
         )
-        cell = sprites.best_cells(heat, MARGIN)
-        found = jnp.where(cell[..., None] == cells.ABSENT, ABSENT, centres(heat, cell))
+        cell = colours.best_cells(heat, MARGIN)
+        found = jnp.where(cell[..., None] == colours.ABSENT, ABSENT, centres(heat, cell))
         return jnp.concatenate([room[:, None], found.reshape(len(frames), -1)], 1)
 
     def decode(self, weights: Tree, tokens: Array) -> Array:

@@ -13,7 +13,7 @@ from tokwm_jax.core import devices, optim, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Key, Metrics, Tree
 from tokwm_jax.tokenizers.autoencoder import Autoencoder
-from tokwm_jax.tokenizers.config import TokenizerLearningConfig
+from tokwm_jax.tokenizers.config import TokenizerLearningConfig, TokenizingConfig
 from tokwm_jax.tokenizers.protocol import RandomPlay, Tokenizer, moving_pixels, to_unit
 
 
@@ -91,7 +91,7 @@ class TokenizerLearner:
 
 
 class VqVae(Tokenizer):
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: TokenizingConfig) -> None:
         self.config, side = config, math.isqrt(config.tokenizer.tokens)
         self.tokens, self.codes, self.grid = config.tokenizer.tokens, config.tokenizer.codes, (side, side)
         self.frame = config.frame
@@ -105,7 +105,7 @@ class VqVae(Tokenizer):
 
     @property
     def learner(self) -> TokenizerLearner:
-        return TokenizerLearner(self.network, self.config.pretrain.tokenizer)
+        return TokenizerLearner(self.network, self.config.tokenizer_learning)
 
     def init(self, key: Key, games: int) -> dict[str, Tree]:
         return self.learner.init(key).params

@@ -60,7 +60,7 @@ def show(session: Session, rate: float, steps: int | None) -> float:
             if session.game.name.startswith("gym:")
             else "Arrows: move   Space: fire"
         )
-        player = ("you play" if person else "the agent plays") + " (paused)" * paused
+        player = ("you play" if person else "the agent plays") + (" (paused)" if paused else "")
         return session.picture(player, [moves, HELP])
 
     person, paused, held, times = True, False, set[str](), [time.monotonic()]

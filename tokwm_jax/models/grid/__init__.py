@@ -1,0 +1,1 @@
+"""Networks for patch tokens that tile the frame. Not part of the paper."""

@@ -1,0 +1,1 @@
+"""Networks for track tokens. Not part of the paper."""

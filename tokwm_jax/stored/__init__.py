@@ -1,0 +1,1 @@
+"""What earlier releases stored: its migrations, and the code that only its weights still need."""

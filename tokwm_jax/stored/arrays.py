@@ -1,0 +1,65 @@
+"""A checkpoint's arrays in today's terms. They are named by their paths in the tree that was stored."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+# Format 1 stored each of Adam's moments as one vector for a whole group of parameters.
+_MOMENT = re.compile(r"(?P<optimiser>.+)/inner_states/(?P<group>[^/]+)/inner_state/0/[mn]u/(?P=group)")
+# The end of an optimiser's name, and the places where the parameters that it trained may lie.
+_TRAINED = {
+    "model/1": ("agent/params/plastic", "agent/params/experts/0/plastic"),
+    "policy/1": ("agent/params/policy", "agent/params/experts/0/policy"),
+    "optimiser/1": ("plastic",),
+    "optimiser": ("params",),
+}
+
+
+def migrated(arrays: Arrays, version: float) -> Arrays:
+    if version >= 2:
+        return arrays
+    margins = {f"{place}margin": np.zeros((), np.float32) for place in _sprite_tokenizers(arrays)}
+    result = margins  # release 0.1.0 broke ties between cells with none
+    for name, array in arrays.items():
+        result |= _by_leaf(name, arrays) or {name: array}
+    return result
+
+
+def as_hashed(arrays: Arrays) -> Arrays:
+    """Without what `migrated` adds to weights, so that they keep the hash by which other files name them."""
+    margins = (f"{place}margin" for place in _sprite_tokenizers(arrays))
+    added = {name for name in margins if name in arrays and not arrays[name].any()}
+    return {name: array for name, array in arrays.items() if name not in added}
+
+
+def _sprite_tokenizers(arrays: Arrays) -> Iterator[str]:
+    for name in arrays:
+        place = name.removesuffix("spread")
+        if place != name and f"{place}colours" in arrays and f"{place}used" not in arrays:
+            yield place
+
+
+def _tree_order(name: str) -> list[str]:
+    """JAX goes through a dictionary by its sorted keys, and through a list by position."""
+    return [part.zfill(9) if part.isdigit() else part for part in name.split("/")]
+
+
+def _by_leaf(name: str, arrays: Arrays) -> Arrays:
+    """If that array is such a vector, its pieces. The checkpoint's own parameters say where to cut."""
+    if not (moment := _MOMENT.fullmatch(name)):
+        return {}
+    places = [place for end, own in _TRAINED.items() if moment["optimiser"].endswith(end) for place in own]
+    for place in places:
+        group = f"{place}/{moment['group']}"
+        leaves = sorted((key for key in arrays if f"{key}/".startswith(f"{group}/")), key=_tree_order)
+        sizes = [arrays[leaf].size for leaf in leaves]
+        if leaves and sum(sizes) == arrays[name].size:
+            pieces = np.split(arrays[name], np.cumsum(sizes)[:-1])
+            return {
+                name + leaf.removeprefix(group): piece.reshape(arrays[leaf].shape)
+                for leaf, piece in zip(leaves, pieces, strict=True)
+            }
+    return {}
