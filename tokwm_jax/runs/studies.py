@@ -119,6 +119,26 @@ def paper_small() -> Study:
         "imagine.advantage_floor": 0.8,
         "imagine.critic_weight": 0.125,
     }
+    # A fresh policy never crosses the road, and the chicken moves on every third step.
+    arms["freeway_paper"] = {
+        "games": "minatar:freeway",
+        "steps_per_game": 48_000,
+        "env.warm_up": 6400,
+        "evaluation.episodes": 4,
+        "evaluation.just_trained_episodes": 16,
+        "tokenizer.codes": 192,
+        "model.window": 3,
+        "model.local_reward": True,
+        "pretrain.hold": 64.0,
+        "pretrain.model.reward_weight": 3.0,
+        "adapt.reward_weight": 3.0,
+        "adapt.updates": 2,
+        "imagine.horizon": 5,
+        "imagine.batch": 48,
+        "imagine.eventful": 0.1,
+        "imagine.critic_weight": 1.0,
+        "imagine.advantage_floor": 0.15,
+    }
     # On plain pixel error, the codes would go to the ring and not to the boxers.
     arms["Boxing_paper"] = {
         "games": "Boxing",
