@@ -264,7 +264,7 @@ def test_reading_a_run_does_not_claim_the_gpus_memory(command, monkeypatch):
         main([command, "anywhere"])
 
 
-@pytest.mark.parametrize("changes", [{}, {"tokenizer__kind": "sprites", "tokenizer__codes": 442}])
+@pytest.mark.parametrize("changes", [{}, {"tokenizer__kind": "tracks"}])
 def test_tokenizing_keeps_all_of_float32_whatever_the_precision(changes):
     workloads = Workloads(tiny(precision="bfloat16", tokenizer__blocks=1, **changes))
     step = workloads.tokenize()

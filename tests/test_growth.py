@@ -2,10 +2,8 @@
 
 import json
 
-import jax
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_array_equal
 
 from tests.helpers import same
@@ -38,14 +36,11 @@ def test_weights_moments_and_replay_keep_their_games():
     after, store = past.state.params, past.state.host
     assert same(after.policy, before.policy) and after.scale.weight.tolist() == [*before.scale.weight, 0]
 
-    name = next(name for name in source.arrays if name.endswith("mu/conditioner"))
-    moments = [
-        ravel_pytree(params.plastic["conditioner"])[1](arrays[name])
-        for params, arrays in [(before, source.arrays), (after, checkpoint.named_arrays(past.state))]
-    ]
-    for old, new in [moments, (before.plastic["conditioner"], after.plastic["conditioner"])]:
-        assert same(old, jax.tree.map(lambda was, now: now[: len(was)], old, new))
-    assert moments[0]["ids"]["embedding"].any() and not moments[1]["ids"]["embedding"][2].any()
+    arrays = checkpoint.named_arrays(past.state)
+    for name in (name for name in source.arrays if "/conditioner/" in name):  # weights and moments alike
+        assert_array_equal(arrays[name][: len(source.arrays[name])], source.arrays[name])
+    (ids,) = (x for name, x in arrays.items() if name.endswith("mu/conditioner/ids/embedding"))
+    assert ids.any(1).tolist() == [True, True, False]
 
     assert store.written.tolist() == [24, 24, 0]  # the newest of 32 rows in each stream
     assert_array_equal(store.rows.action[:2], source.arrays["host/rows/action"][:, :, 8:])
