@@ -27,6 +27,9 @@ LINKS = (
 
 TABLES: dict[str, Callable[[], Table]] = {
     "paper small": score_tables.paper_small,
+    "two games": score_tables.two_games,
+    "ladder": score_tables.ladder,
+    "planning": score_tables.planning,
     "imagination": score_tables.imagination,
     "imagination on atari": score_tables.imagination_on_atari,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),

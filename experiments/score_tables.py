@@ -11,11 +11,23 @@ from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables, ta
 from tokwm_jax.analysis.aggregate import mean
 from tokwm_jax.core import scores
 from tokwm_jax.core.statistics import above, above_in_pairs, margin
+from tokwm_jax.runs.presets import LADDER
 from tokwm_jax.runs.studies import LEARNABLE
 
 RESULTS = Path(__file__).parent / "results"
 DREAMS = ("Dreams", "Floor", "Blindfolded", "Real play alone")
 STAGES = ("blindfolded", "just_trained", "final")
+RUNGS = {
+    "literal": "Nothing: the paper as it reads, at these sizes",
+    "rates": "Higher learning rates, and no dropout",
+    "small_tokens": "25 tokens for 16, each of its own patch alone",
+    "copy_and_action": "The copy logit, and the action on every token",
+    "relative_bias": "The model's bias by offset",
+    "change_together": "One random number for a frame",
+    "policy_places": "The policy's bias by offset, and smooth places",
+    "policy_signal": "The critic's clamp and weight, Eq. 13's floor, and the choice of starts. This is `paper_small`.",
+    "patches": "Exact 2x2 patches in the place of the VQ-VAE",
+}
 Seeds = Sequence[dict[str, Any]]  # `metrics.summarise` of each
 
 
@@ -30,8 +42,8 @@ def means(seeds: Seeds, game: str, score: str) -> list[float]:
 
 
 def floors(game: str) -> list[float]:
-    """Each seed's score for the better of random play and the best held action. Every table takes a game's
-    floor from the same runs."""
+    """Each seed's score for the better of random play and the best held action. The older studies take a
+    game's floor from the same runs."""
     name = game.removeprefix("minatar:")
     is_alone = game in (*scores.RANDOM_AND_GOAL, *LEARNABLE)
     seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("atari")
@@ -96,21 +108,55 @@ def imagination_on_atari() -> Table:
     return ["Atari", *DREAMS], [_dreams(game, 0) for game in LEARNABLE]
 
 
+def _against_controls(seeds: Seeds, game: str) -> list[str]:
+    """Its just-trained score, and then the floor and the blindfold of the same runs."""
+    own, blind = means(seeds, game, "just_trained"), means(seeds, game, "blindfolded")
+    low = max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
+    return [
+        f"**{cell(own, 1)}**",
+        starred(low, 1, above(own, low)),
+        starred(blind, 1, above_in_pairs(own, blind)),
+    ]
+
+
+def _each_seed(seeds: Seeds, game: str) -> str:
+    return ", ".join(f"{score:.1f}" for score in means(seeds, game, "just_trained"))
+
+
 def paper_small() -> Table:
     rows = []
-    for name in "breakout", "space_invaders":
+    for name in "breakout", "freeway", "space_invaders":
         game, seeds = f"minatar:{name}", summaries("paper_small", f"{name}_paper")
-        own, blind = means(seeds, game, "just_trained"), means(seeds, game, "blindfolded")
-        rows.append(
-            [
-                name,
-                f"**{cell(own, 1)}**",
-                starred(floors(game), 1, above(own, floors(game))),
-                starred(blind, 1, above_in_pairs(own, blind)),
-                ", ".join(f"{score:.1f}" for score in own),
-            ]
-        )
+        rows.append([name, *_against_controls(seeds, game), _each_seed(seeds, game)])
     return ["MinAtar", "The paper's networks", "Floor", "Blindfolded", "Each seed"], rows
+
+
+def two_games() -> Table:
+    seeds, rows = summaries("paper_small", "two_games"), []
+    for game in seeds[0]["games"]:
+        rows.append([game, *_against_controls(seeds, game), cell(means(seeds, game, "final"), 1)])
+    return ["Game", "Just trained", "Floor", "Blindfolded", "After both games"], rows
+
+
+def ladder() -> Table:
+    """Its last rung is a run of `paper_small`, so only the seeds that the ladder has are taken from that."""
+    game, count = "minatar:space_invaders", len(summaries("ladder", "literal"))
+    arms = {name: summaries("ladder", name) for name in ("literal", *list(LADDER)[:-1])}
+    arms[list(LADDER)[-1]] = summaries("paper_small", "space_invaders_paper")[:count]
+    arms["patches"] = summaries("ladder", "patches")
+    rows = []
+    for name, seeds in arms.items():
+        scores = (cell(means(seeds, game, stage), 1) for stage in ("just_trained", "blindfolded"))
+        rows.append([f"`{name}`", RUNGS[name], *scores])
+    return ["Arm", "Adds", "Score", "Blindfolded"], rows
+
+
+def planning() -> Table:
+    game, rows = "minatar:breakout", []
+    for arm, label in ("tokwm", "The policy"), ("plan", "Search"):
+        seeds = summaries("planning", arm)
+        rows.append([label, *_against_controls(seeds, game), _each_seed(seeds, game)])
+    return ["Acts by", "Score", "Floor", "Blindfolded", "Each seed"], rows
 
 
 def diagnosis(pattern: str, names: Sequence[str]) -> Table:

@@ -74,6 +74,12 @@ def test_the_example_family_gets_pretraining_lora_resume_two_devices_and_a_diagn
     assert main(["diagnose", str(tmp_path), "--steps=80", "--trust-code"]) == 0
 
 
+def test_an_adapter_that_the_family_would_ignore_is_refused(tmp_path, capsys):
+    own = ["--config.model.kind=examples.own_model:make", "--config.adapt.mode=examples.own_adapter:make"]
+    assert main(["continual", *SMALL, *own, f"--workdir={tmp_path}"]) == 2
+    assert "reads none of its weights" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_an_adapter_by_row_equals_merging_each_rows_own():
     config = tiny(adapt__mode="examples.own_adapter:make", adapt__rank=2, adapt__alpha=6)

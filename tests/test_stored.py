@@ -1,5 +1,6 @@
 """What releases 0.1.0 and 0.2.0 stored opens whole, and computes what it computed then."""
 
+import collections
 import dataclasses
 import json
 import shlex
@@ -16,15 +17,16 @@ from tests import killed
 from tests.helpers import ROOT, tiny
 from tokwm_jax.cli.main import main
 from tokwm_jax.core import optim
+from tokwm_jax.core.packed import Packed
 from tokwm_jax.core.types import Step
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.pretraining import Pretrainer
 from tokwm_jax.protocol.collect import collect_random
-from tokwm_jax.runs import saved, study
+from tokwm_jax.runs import growth, saved, study
 from tokwm_jax.runs.config import FIELDS, resolve
-from tokwm_jax.runtime import checkpoint
+from tokwm_jax.runtime import checkpoint, files
 from tokwm_jax.runtime.dataset import Dataset
 from tokwm_jax.stored.settings import MEANINGS
 
@@ -173,6 +175,57 @@ def test_a_half_finished_study_goes_on_with_its_pretraining_and_reports_as_one(t
     assert main(["report", str(folder), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["arms"]["tokwm"]["seeds"] == [0, 1] and not any("differ" in x for x in found["warnings"])
+
+
+@pytest.mark.parametrize("lost", ["tokwm", "tokwm pretrain/*/sweep.json", "tokwm/seed0/config.json"])
+def test_a_study_that_had_only_pretrained_or_queued_keeps_its_pretraining(lost, tmp_path):
+    folder = shutil.copytree(LATER / "study", tmp_path / "study")
+    (folder / "tokwm" / "seed0" / "evaluations.jsonl").unlink()
+    for path in [path for pattern in lost.split() for path in folder.glob(pattern)]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for name in "metrics.jsonl", "run.json":
+        (folder / "tokwm" / "seed0" / name).unlink(missing_ok=True)
+    for _ in range(2):
+        pretraining, *runs = study.load(LATER / "study.py", folder, {}, [], [])
+        assert pretraining.finished and [job.needs for job in runs] == [pretraining] * 4
+        for job in pretraining, *runs:
+            job.prepare()
+
+
+def test_an_old_studys_new_arm_has_the_config_files_value_where_the_begun_arm_changed_it(tmp_path):
+    (tmp_path / "mine.py").write_text("get_config = lambda: {'preset': 'smoke', 'imagine.horizon': 9}")
+    arms = {"short": {"imagine.horizon": 4, "model.dropout": 0.2}, "long": {}}
+    (tmp_path / "study.py").write_text(f"get_study = lambda: {{'config': 'mine.py', 'arms': {arms}}}")
+    (tmp_path / "short" / "seed0").mkdir(parents=True)
+    shutil.copy(LATER / "mixture" / "config.json", tmp_path / "short" / "seed0")
+    _, short, long = study.load(tmp_path / "study.py", tmp_path, {}, [], [])
+    assert (short.config.imagine.horizon, long.config.imagine.horizon, long.config.adapt.mode) == (
+        4,
+        9,
+        "mixture",
+    )
+
+
+def test_an_old_run_and_its_export_are_one_ancestor(tmp_path):
+    assert main(["export", str(LATER / "stopped_grid"), f"--out={tmp_path / 'export'}"]) == 0
+    assert growth.ancestor(tmp_path / "export") == growth.ancestor(LATER / "stopped_grid")
+
+
+def test_the_moments_of_a_users_adapter_are_cut_in_its_own_order(tmp_path, monkeypatch):
+    factors = collections.namedtuple("Factors", "up down")(np.zeros(1, "f"), np.zeros(2, "f"))
+    moments = optim.GroupedAdamW({"trunk": (0.1, 0.0)}, clip=1.0).init({"trunk": factors})
+    state = {"agent": {"params": {"plastic": {"trunk": factors}}, "training": {"model": moments}}}
+    whole = jax.tree.map(
+        lambda x: np.arange(3.0) if isinstance(x, Packed) else x,
+        state,
+        is_leaf=lambda x: isinstance(x, Packed),
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "FORMAT", 1)
+        files.write_json(tmp_path / "config.json", {"adapt": {"mode": "mine:make"}})
+        (checkpoints := checkpoint.Checkpoints(tmp_path / "checkpoints" / "latest")).save(whole, {})
+    found = optax.tree.get(checkpoint.fill(state, checkpoints.latest().arrays), "mu")["trunk"].unpack()
+    assert (found.up.tolist(), found.down.tolist()) == ([0], [1, 2])
 
 
 def test_nothing_new_is_fitted_with_sprite_tokens(tmp_path, capsys):

@@ -89,7 +89,7 @@ def test_the_models_loss_by_hand_and_its_gradient_through_lora(fresh):
     """A model of zeros is uniform over 32 codes, and expects no reward."""
     zeros = fresh.params | {"model": jax.tree.map(jnp.zeros_like, fresh.params["model"])}
     tokens, actions = np.arange(64).reshape(1, 4, 16) % 32, np.array([[3, 0, 1, 2]])
-    rewards, first = np.array([[9, 0.5, 9, 3]], "f"), np.array([[True, False, True, False]])
+    rewards, first = np.array([[9, 0.5, 9, 3]], "f"), np.array([[1, 0, 1, 0]])
     play = tokens, actions, rewards, first, np.zeros((1, 4), bool)
     value, terms = jax.jit(fresh.model_loss)(zeros, *play)
     assert (terms["token_loss"], terms["reward_loss"]) == pytest.approx((np.log(32), (0.125 + 2.5) / 2))
@@ -103,6 +103,12 @@ def test_the_models_loss_by_hand_and_its_gradient_through_lora(fresh):
     gradient = jax.jit(jax.grad(loss))(lora.make({"token_head": model["token_head"]}, 2, KEY))
     kernel = gradient["token_head"]["logits"]["kernel"]
     assert kernel["up"].any() and not kernel["down"].any()
+
+
+def test_lora_adapts_layers_that_are_named_as_its_own_factors_are():
+    params = {"down": {"kernel": jnp.zeros((2, 1))}, "up": {"kernel": jnp.zeros((1, 2))}}
+    adapters = jax.tree.map(jnp.ones_like, lora.make(params, 2, KEY))
+    assert lora.merge(params, adapters, alpha=3)["down"]["kernel"].tolist() == [[3], [3]]
 
 
 def test_eq_13_needs_no_devices():

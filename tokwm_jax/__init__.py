@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tokwm_jax.models.family import Family
     from tokwm_jax.nets.conditioner import Film
     from tokwm_jax.nets.decisions import Decision, PolicyHeads
+    from tokwm_jax.nets.layers import Dense
     from tokwm_jax.nets.predictions import Logits, Prediction
     from tokwm_jax.runs.config import get_config
     from tokwm_jax.tokenizers.protocol import Tokenizer
@@ -32,6 +33,7 @@ __all__ = [
     "AgentState",
     "Changes",
     "Decision",
+    "Dense",
     "Dreams",
     "Family",
     "Film",
@@ -70,6 +72,7 @@ _HOMES = {
     "models.family": ("Family",),
     "nets.conditioner": ("Film",),
     "nets.decisions": ("Decision", "PolicyHeads"),
+    "nets.layers": ("Dense",),
     "nets.predictions": ("Logits", "Prediction"),
     "runs.config": ("get_config",),
     "tokenizers.protocol": ("Tokenizer",),

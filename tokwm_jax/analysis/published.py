@@ -13,6 +13,7 @@ FOLDER = (
 STUDIES = (
     "atari",
     "imagination",
+    "ladder",
     "minatar",
     "paper_small",
     "probe",

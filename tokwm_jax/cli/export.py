@@ -15,7 +15,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import saved, workdir
+from tokwm_jax.runs import growth, saved, workdir
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint, files, shipped
 
@@ -50,9 +50,8 @@ def run(options: argparse.Namespace) -> None:
         config = resolve(str(source / "config.json"))  # as it was trained, and not as it was loaded
         files.write_json(folder / "config.json", workdir.without_paths(dataclasses.asdict(config)))
         half = options.half or provenance.get("exported", {}).get("half", False)
-        files.write_json(
-            folder / "provenance.json", provenance | {"exported": {"step": loaded.step, "half": half}}
-        )
+        exported = {"step": loaded.step, "half": half, "ancestor": growth.ancestor(source)}
+        files.write_json(folder / "provenance.json", provenance | {"exported": exported})
         if loaded.step:  # so that a run which grows from it has its history
             rows = [row.as_logged() for row in runs.read(source).evaluations if row.step <= loaded.step]
             files.write_text(folder / "evaluations.jsonl", "".join(json.dumps(row) + "\n" for row in rows))

@@ -78,6 +78,12 @@ def _require(name: str, array: Array, shape: tuple[int | str, ...], kind: type =
         raise InputError(f"{name} must be {wanted}, got {array.dtype} {list(array.shape)}")
 
 
+def _flags(name: str, values: Values, shape: tuple[int, ...]) -> Array:
+    flags = jnp.asarray(values, bool)
+    _require(name, flags, shape, np.bool_)
+    return flags
+
+
 class World:
     """It holds `params`, but its functions read only those that they are given.
 
@@ -124,7 +130,7 @@ class World:
         _require("tokens", tokens, ("B", "T", self._networks.tokenizer.tokens))
         batch, length = tokens.shape[:2]
         led_there = jnp.pad(self._action_ids(actions, (batch, length - 1)), [(0, 0), (1, 0)])
-        first = jnp.zeros((batch, length), bool) if first is None else jnp.asarray(first)
+        first = jnp.zeros((batch, length), bool) if first is None else _flags("first", first, (batch, length))
 
         def one_frame(state: State, row: tuple[Array, Array, Array]) -> tuple[State, None]:
             return self._each_row(functools.partial(self._follow, params), state, *row)
@@ -138,7 +144,7 @@ class World:
         """One real step later: `action` [B] led to `frame`, or else that is the `first` of an episode."""
         _require("frame", jnp.asarray(frame), (len(state.tokens), *self._config.frame), np.uint8)
         ids = self._action_ids(action, (len(state.tokens),))
-        row = ids, self.tokenize(params, frame), jnp.asarray(first)
+        row = ids, self.tokenize(params, frame), _flags("first", first, ids.shape)
         return self._each_row(functools.partial(self._follow, params), state, *row)[0]
 
     def decide(self, params: WorldParams, state: State) -> tuple[Array, Array]:
@@ -189,9 +195,16 @@ class World:
         """
         tokens, lead_in = jnp.asarray(tokens), self._networks.lead_in
         _require("tokens", tokens, ("B", "T", self._networks.tokenizer.tokens))
-        batch = len(tokens)
-        first = jnp.asarray(first).at[:, 0].set(True)
-        rows = Rows(tokens, self._action_ids(actions, tokens.shape[:2]), rewards, first, terminal, terminal)
+        batch, length = shape = tokens.shape[:2]
+        if length < 2:
+            raise InputError("the model's loss needs at least two rows of play")
+        first, terminal = (
+            _flags("first", first, shape).at[:, 0].set(True),
+            _flags("terminal", terminal, shape),
+        )
+        rewards = jnp.asarray(rewards, jnp.float32)
+        _require("rewards", rewards, shape, np.floating)
+        rows = Rows(tokens, self._action_ids(actions, shape), rewards, first, terminal, terminal)
         padded = jax.tree.map(lambda x: jnp.concatenate([x[:, :1].repeat(lead_in, 1), x], 1), rows)
         windows = Windows(padded, *self._told(batch))
 

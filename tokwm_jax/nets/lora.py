@@ -1,5 +1,7 @@
 """LoRA as two functions on parameter trees. The networks never know of it."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -22,7 +24,7 @@ def make(params: Tree, rank: int, key: Key) -> Tree:
 
 def merge(params: Tree, adapters: Tree, alpha: float) -> Tree:
     """`params` with W + (alpha / rank) down @ up for each adapted kernel."""
-    if "down" in adapters:
+    if not isinstance(params, Mapping):  # a kernel
         return params + alpha / adapters["up"].shape[0] * adapters["down"] @ adapters["up"]
     return {
         name: merge(part, adapters[name], alpha) if name in adapters else part

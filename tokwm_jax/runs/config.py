@@ -62,22 +62,29 @@ def resolve(
     `overrides` maps dotted keys to values or their text. `stored` settings come between the two.
     """
     given, written = _read(source)
-    given |= stored or {}
+    stored = stored or {}
     typed = {key: _parsed(x) if key.startswith(EXTRA) else x for key, x in (overrides or {}).items()}
-    changes = given | ({} if stored else written) | typed
+    changes = given | written | dict(stored) | typed
     extra = {
         key.removeprefix(EXTRA): _own(key, x) for key, x in sorted(changes.items()) if key.startswith(EXTRA)
     }
     known = {key: _convert(key, value) for key, value in changes.items() if not key.startswith(EXTRA)}
     config: Config = settings.replace(Config(extra=extra), known)
     # What the user has changed. A preset or a stored run may hold values that the user could not give.
-    changed = {key: x for key, x in known.items() if x != given.get(key, FIELDS[key].default)}
+    before = given | dict(stored)
+    changed = {key: x for key, x in known.items() if x != before.get(key, FIELDS[key].default)}
     changed = {key: x for key, x in changed.items() if key in typed or key in written}
     for key, value in changed.items():
         refuse_retired(key, value)
     _check(config)
     families.check(config, changed)
     return config
+
+
+def values(source: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted keys, with nothing converted or checked."""
+    given, written = _read(source)
+    return given | written | dict(overrides)
 
 
 def refuse_retired(key: str, value: Any) -> None:

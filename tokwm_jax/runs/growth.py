@@ -38,6 +38,17 @@ BY_GAME = ("/ids/embedding", "/scale/magnitude", "/scale/weight", "/played", "ho
 Arrays = dict[str, np.ndarray]  # by their names in an `AgentState`
 
 
+def ancestor(folder: Path) -> str:
+    """Names the run at the start of the line, whichever checkpoint is taken and wherever it lies."""
+    provenance = files.read_json(folder / "provenance.json")
+    if began := provenance.get("from"):
+        return began.get("ancestor", began["weights_sha256"])
+    if recorded := provenance.get("exported", {}).get("ancestor"):
+        return recorded
+    facts = [files.read_json(folder / "config.json"), provenance.get("pretrained")]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
 class Source(NamedTuple):
     folder: Path
     name: str  # of the checkpoint
@@ -107,11 +118,7 @@ class Source(NamedTuple):
 
     @property
     def ancestor(self) -> str:
-        """Names the run at the start of the line, whichever checkpoint is taken and wherever it lies."""
-        if began := self._provenance.get("from"):
-            return began.get("ancestor", began["weights_sha256"])
-        facts = [files.read_json(self.folder / "config.json"), self._provenance.get("pretrained")]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return ancestor(self.folder)
 
     def unmet(self, config: Config, model: pretrained.PretrainedModel | None) -> list[str]:
         """The games that the method's tokenizer has yet to see."""
@@ -181,15 +188,16 @@ class Source(NamedTuple):
         if not self.whole:
             log.info("Only weights are taken over, so the optimisers start anew")
         due = {name: x for name, x in arrays.items() if self.whole or name.startswith("params")}
+        old = checkpoint.cut_like(fresh, self.arrays)
         if agents.has_world_model(config):
-            due = _by_game(config, due, self.arrays, len(set(self.visits)))
+            due = _by_game(due, old, len(set(self.visits)))
         for name, new in due.items():
-            if (found := self.arrays[name].shape if name in self.arrays else "missing") != new.shape:
+            if (found := old[name].shape if name in old else "missing") != new.shape:
                 raise InputError(
                     f"the agent in {self.folder} does not fit: {name} is {found}, and these settings make it "
                     f"{new.shape}"
                 )
-            new[...] = checkpoint.as_type(self.arrays[name], new.dtype)
+            new[...] = checkpoint.as_type(old[name], new.dtype)
         return checkpoint.fill(fresh, arrays)
 
 
@@ -215,7 +223,7 @@ def _meet(config: Config, tokenizer: Tree, name: str) -> Tree:
     return kinds.make(config).meet(tokenizer, frames, rng)
 
 
-def _by_game(config: Config, new: Arrays, old: Arrays, played: int) -> Arrays:
+def _by_game(new: Arrays, old: Arrays, played: int) -> Arrays:
     """Fills those of the method's arrays whose shape follows the games, and gives the others.
 
     The games played so far have the first rows, in both runs.

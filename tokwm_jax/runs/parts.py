@@ -4,11 +4,16 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters import partial_eval
 
 from tokwm_jax.core import devices, settings
+from tokwm_jax.core.types import Tree
 from tokwm_jax.method import actor_critic, adapters, pretrained
+from tokwm_jax.method.agent import Params
+from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.models import families
 from tokwm_jax.models.family import MODEL_PARTS, POLICY_PARTS
+from tokwm_jax.nets.predictions import Prediction
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runs.steps import KEY, MethodSteps, Program
 from tokwm_jax.runtime import imports
@@ -50,9 +55,27 @@ def _family(config: Config) -> None:
         _trace(program)
 
 
+def _require_effect(steps: MethodSteps) -> None:
+    """A layer that does not know of `down` and `up` would pass over them in silence."""
+    own = {name: part for name, part in steps.params.plastic.items() if name in adapters.ADAPTED}
+
+    def predict(own: Tree, params: Params, batch: Windows) -> Prediction:
+        model = adapters.assemble(
+            steps.agent.adapter, params.frozen, params.plastic | own, batch.game, batch.known
+        )
+        return steps.agent.model_learner.predict(model, params.scale, batch)[0]
+
+    traced = jax.make_jaxpr(predict)(own, steps.params, steps.model_update().arguments[0].windows).jaxpr
+    _, used = partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))
+    count = len(jax.tree.leaves(own))
+    if count and not any(used[:count]):
+        raise ValueError("the model reads none of its weights; only tokwm_jax.Dense takes `down` and `up`")
+
+
 def _adapter(config: Config) -> None:
     steps = MethodSteps(settings.replace(config, {"imagine.objective": "actor_critic"}))
     _trace(steps.model_update())
+    _require_effect(steps)
     if hasattr(adapter := steps.agent.adapter, "begin_game"):
         before = steps.params.plastic
         after = jax.eval_shape(lambda plastic: adapters.begin_game(adapter, plastic, jnp.int32(0)), before)

@@ -78,9 +78,17 @@ _GPU: dict[str, Any] = {
     "evaluation.just_trained_episodes": 32,
     "evaluation.max_steps": 3000,
     "pretrain.steps_per_game": 24_000,
-    # Table 14's rates are low, so the work is spent on more and smaller updates. This is untried.
     "pretrain.model.batch": 128,
     "pretrain.model.updates": 6000,
+    # With Table 14's rates and dropout, the ladder learns nothing in as many updates. These are
+    # `paper_small`'s rates over 16, the ratio of the widths, and are untried.
+    "model.dropout": 0.0,
+    "pretrain.model.trunk_rate": 2.5e-4,
+    "pretrain.model.token_head_rate": 2.5e-4,
+    "pretrain.model.heads_rate": 1.25e-4,
+    "adapt.trunk_rate": 1.9e-4,
+    "adapt.token_head_rate": 1.9e-4,
+    "adapt.heads_rate": 6e-5,
 }
 
 # `paper_small`, in the order of its ladder. First the paper read literally, at sizes for one core.

@@ -109,7 +109,7 @@ def unseen() -> Study:
 
 
 def paper_small() -> Study:
-    """The paper's own networks, one game a run."""
+    """The paper's own networks: one game a run, and then two in turn."""
     arms: dict[str, dict[str, Any]] = {"space_invaders_paper": {"games": "minatar:space_invaders"}}
     # A reward head on the action's slot pays for a ball that a dream has lost. And the policy settles early.
     arms["breakout_paper"] = {
@@ -148,6 +148,7 @@ def paper_small() -> Study:
         "evaluation.episodes": 4,
         "evaluation.just_trained_episodes": 12,
     }
+    arms["two_games"] = {}  # the preset itself
     return {"config": "paper_small", "seeds": [0, 1, 2, 3, 4], "arms": arms}
 
 

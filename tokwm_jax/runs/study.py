@@ -16,7 +16,7 @@ from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import agents, parts, trust, workdir
-from tokwm_jax.runs.config import Config, resolve
+from tokwm_jax.runs.config import Config, resolve, values
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runs.studies import STUDIES
 from tokwm_jax.runtime import files, imports
@@ -72,7 +72,10 @@ class Job(NamedTuple):
 
     def prepare(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.write_json(self.folder / SETTINGS, workdir.without_paths(dataclasses.asdict(self.config)))
+        path, wanted = self.folder / SETTINGS, dataclasses.asdict(self.config)
+        # An earlier release's file says that it began the study, so it stays while it is right.
+        if not stored_studies.is_earlier(path) or workdir.differences(path, wanted):
+            files.write_json(path, workdir.without_paths(wanted))
 
     def state(self) -> str:
         if self.finished:
@@ -185,7 +188,7 @@ def load(
     source, jobs = str(study["config"]), dict[str, Job]()
     begun, pretrainings = stored_studies.begun_arms(root), _pretrainings(root)
     if begun:
-        study.setdefault("pretraining_seed", stored_studies.PRETRAINING_SEED)
+        study = stored_studies.as_begun(study, str(path), begun)
 
     for seed in seeds or study["seeds"]:
         for name in arms or study["arms"]:
@@ -197,7 +200,10 @@ def load(
                 if "seed" in changes:
                     raise InputError("seed is the sweep's to set; use --seeds, or the study's seeds")
                 config = resolve(source, changes | {"seed": seed}, stored)
-                named = trust.named(resolve(source, changes) if stored else config, source, changes)
+                named = trust.named(config, source, changes)
+                if stored:  # a part counts as named only if the study itself still names it
+                    todays = list(map(str, values(source, changes).values()))
+                    named = {part for part in named if any(part in value for value in todays)}
                 trust.check(config, root if stored else source, trust_code, named)
                 if config.hosts > 1:
                     raise InputError("a sweep gives each run one host")

@@ -1,5 +1,6 @@
 """Checkpoints: arrays through Orbax, and plain facts in JSON. Loading runs no stored code."""
 
+import dataclasses
 import errno
 import hashlib
 import logging
@@ -108,7 +109,7 @@ def read(path: Path) -> Stored:
     except (FileNotFoundError, KeyError, ValueError) as error:
         raise DamagedError(f"checkpoint {path} is damaged: {error}") from error
     version, facts = files.read_stamped(path / "facts.json")
-    return Stored(migrated(_read_arrays(path, list(hashes)), version), facts)
+    return Stored(migrated(_read_arrays(path, list(hashes)), version, path), facts)
 
 
 def _read_arrays(path: Path, names: list[str]) -> dict[str, np.ndarray]:
@@ -131,8 +132,19 @@ def as_type(stored: np.ndarray, dtype: Any) -> np.ndarray:
     return np.array(stored.view(dtype) if stored.dtype.type is np.void else stored, dtype)
 
 
+def cut_like(template: Tree, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Any vector that a migration had to leave whole is cut as `template` packs it."""
+    pieces = {}
+    for path, leaf in jax.tree.leaves_with_path(template, is_leaf=_is_packed):
+        name = _name(path)
+        if _is_packed(leaf) and name in arrays and arrays[name].shape == leaf.vector.shape:
+            pieces |= named_arrays({name: dataclasses.replace(leaf, vector=arrays[name])})
+    return arrays | pieces
+
+
 def fill(template: Tree, arrays: dict[str, np.ndarray]) -> Tree:
     """`template` with each leaf taken from `arrays`, which must match it in name and shape."""
+    arrays = cut_like(template, arrays)
 
     def stored(path: tuple[Any, ...], leaf: Any) -> np.ndarray | Packed:
         if _is_packed(leaf):

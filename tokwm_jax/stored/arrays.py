@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+
+from tokwm_jax.runtime import files
 
 Arrays = dict[str, np.ndarray]
 
@@ -18,13 +21,18 @@ _TRAINED = {
 }
 
 
-def migrated(arrays: Arrays, version: float) -> Arrays:
+def migrated(arrays: Arrays, version: float, checkpoint: Path) -> Arrays:
     if version >= 2:
         return arrays
     margins = {f"{place}margin": np.zeros((), np.float32) for place in _sprite_tokenizers(arrays)}
     result = margins  # release 0.1.0 broke ties between cells with none
+    config = checkpoint.parent.parent.parent / "config.json"  # of checkpoints/latest/N
+    has_moments = checkpoint.parent.name == "latest" and config.exists()
+    own_adapter = has_moments and ":" in files.read_json(config).get("adapt", {}).get("mode", "")
     for name, array in arrays.items():
-        result |= _by_leaf(name, arrays) or {name: array}
+        # Names do not tell the order of a user's own tree, so its moments are left for it to cut.
+        is_users = own_adapter and "/model/" in name and name.endswith(("/trunk", "/token_head"))
+        result |= {name: array} if is_users else _by_leaf(name, arrays) or {name: array}
     return result
 
 
@@ -42,19 +50,16 @@ def _sprite_tokenizers(arrays: Arrays) -> Iterator[str]:
             yield place
 
 
-def _tree_order(name: str) -> list[str]:
-    """JAX goes through a dictionary by its sorted keys, and through a list by position."""
-    return [part.zfill(9) if part.isdigit() else part for part in name.split("/")]
-
-
 def _by_leaf(name: str, arrays: Arrays) -> Arrays:
-    """If that array is such a vector, its pieces. The checkpoint's own parameters say where to cut."""
+    """If that array is such a vector, its pieces. The checkpoint's parameters, sorted, say where to cut."""
     if not (moment := _MOMENT.fullmatch(name)):
         return {}
     places = [place for end, own in _TRAINED.items() if moment["optimiser"].endswith(end) for place in own]
     for place in places:
         group = f"{place}/{moment['group']}"
-        leaves = sorted((key for key in arrays if f"{key}/".startswith(f"{group}/")), key=_tree_order)
+        leaves = sorted(
+            (key for key in arrays if f"{key}/".startswith(f"{group}/")), key=lambda key: key.split("/")
+        )
         sizes = [arrays[leaf].size for leaf in leaves]
         if leaves and sum(sizes) == arrays[name].size:
             pieces = np.split(arrays[name], np.cumsum(sizes)[:-1])
