@@ -22,7 +22,7 @@ check: lint
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not release" $(ARGS)
 
-# Before a release: everything, with the runs that must learn a game.
+# Before a release: everything, with the tests that learn a game or chain several whole runs.
 release: lint test
 	$(BIN)/python -m pytest --numprocesses 2 -m release $(ARGS)
 

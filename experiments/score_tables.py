@@ -25,7 +25,7 @@ RUNGS = {
     "relative_bias": "The model's bias by offset",
     "change_together": "One random number for a frame",
     "policy_places": "The policy's bias by offset, and smooth places",
-    "policy_signal": "The critic's clamp and weight, Eq. 13's floor, and the choice of starts. This is `paper_small`.",
+    "policy_signal": "The critic's clamp and weight, Eq. 13's floor, and the choice of starts",
     "patches": "Exact 2x2 patches in the place of the VQ-VAE",
 }
 Seeds = Sequence[dict[str, Any]]  # `metrics.summarise` of each

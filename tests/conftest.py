@@ -22,7 +22,17 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # for the many commands that are started
 gc.set_threshold(50_000)
 
-LONGEST = ("commands", "hosts", "learning", "paper_learns", "retention", "seams", "benchmarks", "stored")
+LONGEST = (
+    "commands",
+    "families",
+    "world",
+    "stored",
+    "accelerators",
+    "retention",
+    "saved",
+    "grid_runs",
+    "growth",
+)
 
 
 def pytest_collection_modifyitems(items):

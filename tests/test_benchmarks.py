@@ -77,7 +77,7 @@ def test_pytorch_dreams_the_same_dream(aids):
     assert [outcome[0].shape for outcome in rival.token_by_token()] == [(16, 16)] * 5
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_commands():
     small = ("--config", "smoke", "--config.games=probe:catch,probe:shoot", "--config.policy.frame_layers=0")
     small += ("--config.model.dropout=0", "--rounds", 1)
@@ -97,7 +97,7 @@ def test_the_commands():
     assert result.returncode == 2 and "at least 1" in result.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_accelerator_benchmark_writes_after_each_part_and_outlives_a_failure(
     tmp_path, monkeypatch, capsys
 ):

@@ -68,12 +68,12 @@ def test_table_2_the_tokenizer_is_bit_identical_through_both_later_stages(unbrok
 
 def test_diagnose_works_from_the_folder_alone(unbroken, tmp_path, capsys):
     before, command = contents(unbroken), ["diagnose", str(unbroken), "--out", str(tmp_path)]
-    assert main([*command, "--steps", "400", "--checkpoint", "after_game_1", "--json"]) == 0
+    assert main([*command, "--steps", "160", "--checkpoint", "after_game_1", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["step"] == 64 and read(tmp_path / "diagnostics.json") == found | {"format": 2}
     for player in ("random", "agent"):
         assert list(found[player]) == ["MsPacman", "probe:shoot"]
-        assert found[player]["MsPacman"]["transitions"] == 392  # less each environment's first row
+        assert found[player]["MsPacman"]["transitions"] == 152  # less each environment's first row
         assert (tmp_path / f"dreams_{player}.png").exists() and (tmp_path / f"tokens_{player}.png").exists()
     assert list(found["verdict"]["MsPacman"]["links"]) == ["tokens", "actions", "rewards", "dreams", "policy"]
     assert found["verdict"]["MsPacman"]["first_failure"] == "tokens"  # after one epoch of a tiny VQ-VAE
@@ -131,6 +131,7 @@ def test_a_run_killed_in_every_stage_ends_exactly_as_an_unbroken_one(unbroken, t
     assert run["resumed_at"][:2] == [0, 32] and run["resumed_at"][-1] == 64
 
 
+@pytest.mark.release
 def test_a_shared_pretraining_and_a_resume_on_four_devices(unbroken, tmp_path, capsys):
     arguments = (
         *SMOKE,

@@ -65,7 +65,7 @@ def test_hosts_share_weights_and_budget_but_not_experience(unbroken):
     assert {len(row["returns"]) for row in rows} == {3}
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_killed_hosts_end_exactly_as_unbroken_ones(unbroken, tmp_path):
     # A signal to one host stops both, at the same update.
     results = train(tmp_path, PLAIN, killed("SIGTERM", "runtime.logs:MetricsLog.add", 70))
@@ -85,7 +85,7 @@ def test_killed_hosts_end_exactly_as_unbroken_ones(unbroken, tmp_path):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_what_is_wrong_on_one_host_stops_both_and_loses_nothing(unbroken, tmp_path):
     command = (*PLAIN, *RUN, "--workdir", tmp_path / "new")
     for result in both(command, (*command, "--config.seed=1")):
@@ -100,7 +100,7 @@ def test_what_is_wrong_on_one_host_stops_both_and_loses_nothing(unbroken, tmp_pa
     assert sorted((folder / "checkpoints" / "latest").iterdir()) == saved
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_two_hosts_give_the_update_of_one(tmp_path):
     for result in both(*(("-m", "tests.test_devices", tmp_path / f"{host}.npz") for host in (0, 1))):
         assert result.returncode == 0 and result.stdout.split()[-1] == "2", result.stderr

@@ -124,7 +124,7 @@ def test_a_game_that_has_ended_is_played_bit_for_bit_as_before(per_game):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_experts_can_be_dreamed_in_and_diagnosed(per_game, capsys):
     run = tokwm_jax.load_run(per_game)
     assert run.imagine(GAMES[1], run.env(GAMES[1]).reset(seed=0)[0], horizon=2).frames.shape == (2, 10, 10, 3)

@@ -18,7 +18,7 @@ from gymnasium.utils.env_checker import check_env
 from PIL import Image
 
 import tokwm_jax
-from tests.helpers import ROOT, assembled, random_windows
+from tests.helpers import ROOT, assembled, random_play
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.types import EnvOptions
 from tokwm_jax.envs import games
@@ -68,8 +68,8 @@ def catching(steps):
 
 def test_the_public_names_are_these_and_no_others():
     assert all(getattr(tokwm_jax, name) for name in tokwm_jax.__all__) and not hasattr(tokwm_jax, "Simulator")
-    page = (ROOT / "docs" / "extending.md").read_text()
-    assert [name for name in tokwm_jax.__all__ if not re.search(rf"`{name}\b", page)] == []
+    page = "".join((ROOT / "docs" / name).read_text() for name in ("extending.md", "functions.md"))
+    assert [name for name in tokwm_jax.__all__ if not re.search(rf"[`(]{name}\b", page)] == []
 
 
 def test_the_manuals_example_runs(folder):
@@ -83,7 +83,7 @@ def test_the_manuals_example_runs(folder):
 def test_tokenize_and_decode_keep_leading_axes(run):
     frames = catching(6).reshape(2, 3, 84, 84, 3)
     tokens = run.tokenize(frames)
-    assert tokens.shape == (2, 3, 16) and (run.tokenize(frames[1, 2]) == tokens[1, 2]).all()
+    assert tokens.shape == (2, 3, 31) and (run.tokenize(frames[1, 2]) == tokens[1, 2]).all()
     assert run.decode(tokens).shape == frames.shape and run.decode(tokens[0, 0])[83, 83].tolist() == [
         0,
         0,
@@ -96,10 +96,9 @@ def test_imagine_is_the_imagination_that_training_uses(run, folder):
 
     frames, loaded = catching(2), saved.load(folder, trust_code=True)
     found = run.imagine("probe:catch", frames, [1], horizon=5, seed=3)
-    rows = random_windows(1, 4, 442).rows
-    rows.tokens[0, 2:], rows.first[0], rows.action[0, 2] = run.tokenize(frames), [1, 1, 1, 0], 3
-    start = random_windows(1, 4, 442)._replace(rows=rows, game=np.array([0]), known=np.array([True]))
-    noise = np.random.default_rng(3).random((1, 6, 17), np.float32)[:, 1:]
+    start = random_play(loaded.agent.networks, 1, 2)._replace(game=np.array([0]), known=np.array([True]))
+    start.rows.tokens[0], start.rows.first[0], start.rows.action[0, 0] = run.tokenize(frames), [1, 0], 3
+    noise = np.random.default_rng(3).random((1, 6, 32), np.float32)[:, 1:]
     model, legal = assembled(loaded.agent, loaded.params), loaded.games[0].legal
     dream = jax.jit(imagination.imagine, static_argnums=0)(
         loaded.agent.networks, model, loaded.params.policy, start, legal[None], noise
@@ -123,7 +122,7 @@ def test_the_dream_passes_gymnasiums_checker_and_the_player_can_play_in_it(run):
     ("call", "message"),
     [
         (lambda run: run.tokenize(np.zeros((84, 84, 3))), "must be uint8"),
-        (lambda run: run.decode(np.full(16, 442)), "from 0 to 441"),
+        (lambda run: run.decode(np.full(31, 85)), "from 0 to 84"),
         (lambda run: run.player("Hero"), "did not play Hero"),
         (lambda run: run.imagine("probe:catch", catching(3), [0]), "take 2 to 17 actions, got 1"),
         (lambda run: run.imagine("probe:catch", catching(1), [3]), "from 0 to 2"),

@@ -29,7 +29,7 @@ SMALL = ["--config=smoke", "--config.games=probe:catch,probe:shoot", "--config.p
 PARTS = {"tokenizer.kind": "own_tokenizer", "adapt.mode": "own_adapter", "imagine.objective": "own_objective"}
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and_played(tmp_path):
     own = [f"--config.{key}=examples.{name}:make" for key, name in PARTS.items()]
     own += ["--config.extra.side=3", "--config.extra.bonus=0.5", "--workdir", tmp_path]
@@ -57,7 +57,7 @@ def test_all_three_examples_pretrain_resume_on_two_devices_and_are_diagnosed_and
     )
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_example_family_gets_pretraining_lora_resume_two_devices_and_a_diagnosis(tmp_path):
     own = ["--config.model.kind=examples.own_model:make", "--config.evaluation.max_steps=10"]
     assert (

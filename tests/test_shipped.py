@@ -56,7 +56,7 @@ def test_it_scores_above_its_floors(capsys):
         assert found[game]["mean"] > 2 * score_tables.floor(game)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_walk_through_with_smokes_budget(tmp_path, monkeypatch):
     page, before = (ROOT / "docs" / "walkthrough.md").read_text(encoding="utf-8"), files()
     (study,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

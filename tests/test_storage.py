@@ -170,10 +170,10 @@ def test_tensorstores_word_for_a_full_disk_is_understood(code, saved, monkeypatc
 
 
 def test_a_passing_read_error_is_not_taken_for_damage(saved, monkeypatch):
-    def stale(path):
+    def stale(*given, **named):
         raise OSError(errno.ESTALE, "Stale file handle")
 
-    monkeypatch.setattr(type(saved.folder), "read_bytes", stale)
+    monkeypatch.setattr(type(saved.folder), "open", stale)
     with pytest.raises(OSError, match="Stale"):
         saved.latest()
     assert len(list(saved.folder.iterdir())) == 2

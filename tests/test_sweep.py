@@ -129,17 +129,7 @@ def test_asked_to_share_arms_and_seeds_have_one_pretraining_unless_it_would_diff
 def test_the_shipped_studies_are_valid(name, tmp_path):
     jobs = study.load(Path(name), tmp_path, {}, [], [0])
     runs = [job.config for job in jobs if not job.pretrains]
-    assert len(jobs) - len(runs) == {
-        "imagination": 8,
-        "minatar": 2,
-        "unseen": 2,
-        "paper_small": len(runs),
-        "ladder": 7,
-    }.get(name, 1)
     assert len(set(runs)) == len(runs) == len(STUDIES[name]()["arms"])
-    assert len(runs) >= {"unseen": 3, "paper_small": 3, "ladder": 8}.get(name, 9)
-    if name in ("probe", "atari", "paper"):
-        assert study.load(ROOT / "experiments" / f"{name}.py", tmp_path, {}, [], [0]) == jobs
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import shutil
 
 import jax
@@ -159,6 +160,13 @@ def test_an_example_agent_trains_resumes_and_is_scored(example, more, tmp_path, 
     capsys.readouterr()
     assert main(["evaluate", str(tmp_path / "run"), "--trust-code", "--json", "--episodes=2"]) == 0
     assert list(json.loads(capsys.readouterr().out)["games"]) == ["minatar:breakout"]
+
+
+@pytest.mark.release
+def test_the_manuals_example_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "functions.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    assert names["dreams"].reward.shape == (64, 1, 15) and np.ptp(names["dreams"].reward.sum(-1)) > 0
 
 
 @pytest.mark.slow
