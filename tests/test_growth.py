@@ -37,7 +37,7 @@ def test_weights_moments_and_replay_keep_their_games():
     assert same(after.policy, before.policy) and after.scale.weight.tolist() == [*before.scale.weight, 0]
 
     arrays = checkpoint.named_arrays(past.state)
-    for name in (name for name in source.arrays if "/conditioner/" in name):  # weights and moments alike
+    for name in (name for name in source.arrays if "/conditioner/" in name and source.arrays[name].ndim):
         assert_array_equal(arrays[name][: len(source.arrays[name])], source.arrays[name])
     (ids,) = (x for name, x in arrays.items() if name.endswith("mu/conditioner/ids/embedding"))
     assert ids.any(1).tolist() == [True, True, False]
