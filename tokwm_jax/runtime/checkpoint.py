@@ -134,7 +134,7 @@ def as_type(stored: np.ndarray, dtype: Any) -> np.ndarray:
 
 def cut_like(template: Tree, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Any vector that a migration had to leave whole is cut as `template` packs it."""
-    pieces = {}
+    pieces: dict[str, np.ndarray] = {}
     for path, leaf in jax.tree.leaves_with_path(template, is_leaf=_is_packed):
         name = _name(path)
         if _is_packed(leaf) and name in arrays and arrays[name].shape == leaf.vector.shape:
