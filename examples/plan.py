@@ -1,8 +1,9 @@
 """Search in the world model with mctx (the extra `plan`). The agent learns as ours does, and acts by search.
 
-    tokwm continual --config quick --config.agent=examples.plan:make --config.extra.simulations=16
+    tokwm continual --config quick --config.agent=examples.plan:make --workdir runs/plan
 
-The search draws one next frame for each action that it tries, so it takes a game's chance for certain.
+`extra.simulations` sets the size of the search. It draws one next frame for each action that it tries, so
+it treats what is chance in a game as certain.
 """
 
 from collections.abc import Sequence
