@@ -13,7 +13,7 @@ from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import AgentState
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import growth, saved
+from tokwm_jax.runs import growth, rows_by_game, saved
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint, shipped
 from tokwm_jax.tokenizers import kinds
@@ -49,7 +49,7 @@ def test_weights_moments_and_replay_keep_their_games():
 def test_a_ring_that_has_wrapped_is_laid_out_oldest_first():
     old, new, written = np.array([[[3, 4, 2]]]), np.zeros((2, 1, 5), int), np.zeros(2, int)
     for target in new, written:
-        growth._rewind(target, old, np.array([5]), new, old)
+        rows_by_game._rewind(target, old, np.array([5]), new, old)
     assert new[0, 0].tolist() == [2, 3, 4, 0, 0] and written.tolist() == [3, 0]
 
 

@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from tokwm_jax.envs import games
 from tokwm_jax.method import experts, pretrained
 from tokwm_jax.protocol import collect
 from tokwm_jax.protocol.driver import Past
-from tokwm_jax.runs import agents, saved, workdir
+from tokwm_jax.runs import agents, rows_by_game, saved, workdir
 from tokwm_jax.runs.config import Config, resolve
 from tokwm_jax.runtime import checkpoint, files, hosts
 from tokwm_jax.tokenizers import kinds
@@ -32,10 +31,6 @@ log = logging.getLogger(__name__)
 BINDING = ("agent", "policy.", "adapt.mode", "adapt.rank", "adapt.alpha", "env.picture")
 # What gives an earlier game's scores their meaning.
 SCORING = ("evaluation.max_steps", "env.sticky")
-# Parts of the names of the method's arrays that have a row for each game.
-BY_GAME = ("/ids/embedding", "/scale/magnitude", "/scale/weight", "/played", "host/starts/", "host/ended")
-
-Arrays = dict[str, np.ndarray]  # by their names in an `AgentState`
 
 
 def ancestor(folder: Path) -> str:
@@ -54,7 +49,7 @@ class Source(NamedTuple):
     name: str  # of the checkpoint
     config: Config
     step: int
-    arrays: Arrays
+    arrays: rows_by_game.Arrays
     whole: bool  # or else weights only
 
     @property
@@ -190,7 +185,7 @@ class Source(NamedTuple):
         due = {name: x for name, x in arrays.items() if self.whole or name.startswith("params")}
         old = checkpoint.cut_like(fresh, self.arrays)
         if agents.has_world_model(config):
-            due = _by_game(due, old, len(set(self.visits)))
+            due = rows_by_game.carry_over(due, old, len(set(self.visits)))
         for name, new in due.items():
             if (found := old[name].shape if name in old else "missing") != new.shape:
                 raise InputError(
@@ -221,45 +216,6 @@ def _meet(config: Config, tokenizer: Tree, name: str) -> Tree:
     play = collect.random_play(games.load(name), options, pretrain.steps_per_game, rng, pretrain.hold)
     frames = np.concatenate([step.frame for step, _ in play])
     return kinds.make(config).meet(tokenizer, frames, rng)
-
-
-def _by_game(new: Arrays, old: Arrays, played: int) -> Arrays:
-    """Fills those of the method's arrays whose shape follows the games, and gives the others.
-
-    The games played so far have the first rows, in both runs.
-    """
-    others: Arrays = {}
-    for name, array in new.items():
-        ring = re.match(r"(host(/replay)?)/(rows/|priority|log_prob|written)", name)
-        if name not in old:
-            others |= {} if name.startswith("params/experts/") else {name: array}
-        elif ring:
-            _rewind(
-                array,
-                old[name],
-                old[f"{ring[1]}/written"][:played],
-                *(x[f"{ring[1]}/priority"] for x in (new, old)),
-            )
-        elif any(part in name for part in BY_GAME) and array.shape[1:] == old[name].shape[1:]:
-            array[:played] = old[name][:played]
-        else:
-            others[name] = array
-    return others
-
-
-def _rewind(new: np.ndarray, old: np.ndarray, written: np.ndarray, *rings: np.ndarray) -> None:
-    """Lays each game's newest rows from the start of its new ring, which may have another length."""
-    (_, envs, room), (_, had, length) = (ring.shape for ring in rings)
-    if envs != had:
-        raise InputError(
-            f"the replay holds {had} streams of each game; keep env.count and hosts as they were"
-        )
-    for game, count in enumerate(written):
-        kept = min(count, room, length)
-        if new.ndim == 1:
-            new[game] = kept
-        else:
-            new[game, :, :kept] = old[game][:, np.arange(count - kept, count) % length]
 
 
 def read(top: Path, name: str) -> Source:
