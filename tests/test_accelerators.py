@@ -247,8 +247,9 @@ import jax
 from jax._src import compiler
 from tokwm_jax.core import devices
 devices.cache_compilations()
-print(jax.jit(lambda x: x + 1)(2), repr(compiler.get_compile_options(1, 1).executable_build_options
-      .debug_options.xla_gpu_per_fusion_autotune_cache_dir))
+options = compiler.get_compile_options(1, 1)  # named, since its fields do not keep it alive
+folder = options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir
+print(jax.jit(lambda x: x + 1)(2), repr(folder))
 """
     result = python("-c", program, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "file" / "cache"))
     assert result.stdout.split() == ["3", "''"], result.stderr
