@@ -51,8 +51,8 @@ def test_files_become_rows_by_the_rollout_convention(tmp_path):
     assert_stored_twice(folder.parent, tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_minari_dataset_gives_the_same_rows(tmp_path, monkeypatch):
+@pytest.fixture
+def minari_dataset(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     buffer = minari.data_collector.EpisodeBuffer(None, None, None, *GOOD.values(), truncations=[False] * 2)
@@ -61,7 +61,22 @@ def test_a_minari_dataset_gives_the_same_rows(tmp_path, monkeypatch):
         "action_space": gymnasium.spaces.Discrete(3),
     }
     minari.create_dataset_from_buffers("mine-v0", [buffer] * 2, **spaces, jpeg_encoding=False)
-    assert_stored_twice(tmp_path / "mine-v0", tmp_path)
+    return tmp_path / "mine-v0"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_dataset_gives_the_same_rows(minari_dataset, tmp_path):
+    assert_stored_twice(minari_dataset, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_dataset_that_declares_94_gigabytes_is_refused_unread(minari_dataset):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(minari_dataset / "data" / "main_data.hdf5", "a") as file:
+        del file["episode_1/observations"]
+        file.create_dataset("episode_1/observations", (94 * 10**9,), np.uint8, chunks=True)
+    with pytest.raises(InputError, match="episode_1/observations declares 94 GB"):
+        next(episodes.read(minari_dataset))
 
 
 def test_a_recording_holds_each_episode_as_it_was_played(tmp_path):

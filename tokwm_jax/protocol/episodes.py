@@ -39,6 +39,13 @@ def _require_uncut(truncations: np.ndarray) -> None:
         raise ValueError("it goes on after a time limit; give each episode a file")
 
 
+def _require_sane_size(name: str, size: int) -> None:
+    if size > limits.ARRAY_BYTES:
+        raise ValueError(
+            f"{name} declares {size // 10**9:,} GB, and the most is {limits.ARRAY_BYTES // 10**9}"
+        )
+
+
 def _require_sane_sizes(archive: zipfile.ZipFile) -> None:
     """NumPy would first make room for whatever a header declares."""
     for name in archive.namelist():
@@ -46,10 +53,7 @@ def _require_sane_sizes(archive: zipfile.ZipFile) -> None:
             short = np.lib.format.read_magic(member) == (1, 0)
             header = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
             shape, _, dtype = header(member)
-        if (size := math.prod(shape) * dtype.itemsize) > limits.ARRAY_BYTES:
-            raise ValueError(
-                f"{name} declares {size // 10**9:,} GB, and the most is {limits.ARRAY_BYTES // 10**9}"
-            )
+        _require_sane_size(name, math.prod(shape) * dtype.itemsize)
 
 
 def _read_npz(path: Path) -> Found:
@@ -75,6 +79,8 @@ def _read_minari(path: Path) -> Iterator[Found]:
         import minari
 
         origin = minari_data.origin(path)
+        for name, size in minari_data.declared_bytes(path).items():
+            _require_sane_size(name, size)
         for x in minari.MinariDataset(path).iterate_episodes():
             _require_uncut(x.truncations)
             episode = Episode(x.observations, *map(np.asarray, (x.actions, x.rewards, x.terminations)))

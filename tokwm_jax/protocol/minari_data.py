@@ -1,4 +1,4 @@
-"""What a Minari dataset says of the environment that made it, read as plain JSON."""
+"""What a Minari dataset says of itself and of the environment that made it."""
 
 import json
 import logging
@@ -53,6 +53,22 @@ def origin(folder: Path) -> Origin:
     if str(spec["entry_point"]).startswith("minatar"):
         return Origin(spec["id"], f"minatar:{spec['kwargs']['game']}", actions)
     return Origin(spec["id"], None, actions)
+
+
+def declared_bytes(folder: Path) -> dict[str, int]:
+    """The size of each array in the dataset's HDF5 file, found without reading it."""
+    import h5py
+
+    sizes = {}
+
+    def measure(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset):
+            sizes[name] = node.nbytes
+
+    for path in folder.glob("*.hdf5"):
+        with h5py.File(path) as file:
+            file.visititems(measure)
+    return sizes
 
 
 def warn_if_lossy(folder: Path) -> None:
