@@ -41,13 +41,17 @@ def means(seeds: Seeds, game: str, score: str) -> list[float]:
     return [seed["scores"][game][score]["mean"] for seed in seeds]
 
 
+def _floors_in(seeds: Seeds, game: str) -> list[float]:
+    """Each seed's score for the better of random play and the best held action."""
+    return max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
+
+
 def floors(game: str) -> list[float]:
-    """Each seed's score for the better of random play and the best held action. The older studies take a
-    game's floor from the same runs."""
+    """For the studies that take a game's floor from `imagination`'s runs, or else `atari`'s."""
     name = game.removeprefix("minatar:")
     is_alone = game in (*scores.RANDOM_AND_GOAL, *LEARNABLE)
     seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("atari")
-    return max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
+    return _floors_in(seeds, game)
 
 
 def floor(game: str) -> float:
@@ -84,19 +88,23 @@ def against_baselines(study: str, baselines: Sequence[str]) -> Table:
     return ["Game", *(f"`{arm}`, {stage.replace('_', ' ')}" for arm in baselines for stage in STAGES)], rows
 
 
+def _against_controls(seeds: Seeds, game: str, digits: int = 1) -> list[str]:
+    """Its just-trained score, and then the floor and the blindfold of the same runs."""
+    own, blind = means(seeds, game, "just_trained"), means(seeds, game, "blindfolded")
+    low = _floors_in(seeds, game)
+    return [
+        f"**{cell(own, digits)}**",
+        starred(low, digits, above(own, low)),
+        starred(blind, digits, above_in_pairs(own, blind)),
+    ]
+
+
 def _dreams(game: str, digits: int) -> list[str]:
     """The score of dreams, and of their three controls. A star marks one that they are above."""
     name = game.removeprefix("minatar:")
     dreams, real = (summaries("imagination", f"{name}_{kind}") for kind in ("dreams", "real"))
-    own = means(dreams, game, "just_trained")
-    blind, played = means(dreams, game, "blindfolded"), means(real, game, "just_trained")
-    return [
-        name,
-        f"**{cell(own, digits)}**",
-        starred(floors(game), digits, above(own, floors(game))),
-        starred(blind, digits, above_in_pairs(own, blind)),
-        starred(played, digits, above(own, played)),
-    ]
+    own, played = means(dreams, game, "just_trained"), means(real, game, "just_trained")
+    return [name, *_against_controls(dreams, game, digits), starred(played, digits, above(own, played))]
 
 
 def imagination() -> Table:
@@ -106,17 +114,6 @@ def imagination() -> Table:
 
 def imagination_on_atari() -> Table:
     return ["Atari", *DREAMS], [_dreams(game, 0) for game in LEARNABLE]
-
-
-def _against_controls(seeds: Seeds, game: str) -> list[str]:
-    """Its just-trained score, and then the floor and the blindfold of the same runs."""
-    own, blind = means(seeds, game, "just_trained"), means(seeds, game, "blindfolded")
-    low = max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
-    return [
-        f"**{cell(own, 1)}**",
-        starred(low, 1, above(own, low)),
-        starred(blind, 1, above_in_pairs(own, blind)),
-    ]
 
 
 def _each_seed(seeds: Seeds, game: str) -> str:

@@ -198,10 +198,8 @@ class World:
         batch, length = shape = tokens.shape[:2]
         if length < 2:
             raise InputError("the model's loss needs at least two rows of play")
-        first, terminal = (
-            _flags("first", first, shape).at[:, 0].set(True),
-            _flags("terminal", terminal, shape),
-        )
+        first = _flags("first", first, shape).at[:, 0].set(True)
+        terminal = _flags("terminal", terminal, shape)
         rewards = jnp.asarray(rewards, jnp.float32)
         _require("rewards", rewards, shape, np.floating)
         rows = Rows(tokens, self._action_ids(actions, shape), rewards, first, terminal, terminal)

@@ -4,7 +4,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,21 +39,24 @@ def _require_uncut(truncations: np.ndarray) -> None:
         raise ValueError("it goes on after a time limit; give each episode a file")
 
 
-def _require_sane_size(name: str, size: int) -> None:
-    if size > limits.ARRAY_BYTES:
-        raise ValueError(
-            f"{name} declares {size // 10**9:,} GB, and the most is {limits.ARRAY_BYTES // 10**9}"
-        )
+def _require_sane_sizes(declared: Mapping[str, int]) -> None:
+    """A reader would first make room for whatever a header declares."""
+    for name, size in declared.items():
+        if size > limits.ARRAY_BYTES:
+            raise ValueError(
+                f"{name} declares {size // 10**9:,} GB, and the most is {limits.ARRAY_BYTES // 10**9}"
+            )
 
 
-def _require_sane_sizes(archive: zipfile.ZipFile) -> None:
-    """NumPy would first make room for whatever a header declares."""
+def _declared_bytes(archive: zipfile.ZipFile) -> dict[str, int]:
+    sizes = {}
     for name in archive.namelist():
         with archive.open(name) as member:
             short = np.lib.format.read_magic(member) == (1, 0)
             header = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
             shape, _, dtype = header(member)
-        _require_sane_size(name, math.prod(shape) * dtype.itemsize)
+        sizes[name] = math.prod(shape) * dtype.itemsize
+    return sizes
 
 
 def _read_npz(path: Path) -> Found:
@@ -62,7 +65,7 @@ def _read_npz(path: Path) -> Found:
             if missing := [name for name in Episode._fields if name not in arrays]:
                 raise ValueError(f"it has no {missing[0]}, only {', '.join(arrays) or 'nothing'}")
             with zipfile.ZipFile(path) as archive:
-                _require_sane_sizes(archive)
+                _require_sane_sizes(_declared_bytes(archive))
             version = arrays["format"].tolist() if "format" in arrays else None
             if version not in (None, *range(FORMAT + 1)):
                 raise ValueError(f"its format is {version}; upgrade tokwm-jax")
@@ -79,8 +82,7 @@ def _read_minari(path: Path) -> Iterator[Found]:
         import minari
 
         origin = minari_data.origin(path)
-        for name, size in minari_data.declared_bytes(path).items():
-            _require_sane_size(name, size)
+        _require_sane_sizes(minari_data.declared_bytes(path))
         for x in minari.MinariDataset(path).iterate_episodes():
             _require_uncut(x.truncations)
             episode = Episode(x.observations, *map(np.asarray, (x.actions, x.rewards, x.terminations)))

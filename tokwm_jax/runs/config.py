@@ -62,16 +62,16 @@ def resolve(
     `overrides` maps dotted keys to values or their text. `stored` settings come between the two.
     """
     given, written = _read(source)
-    stored = stored or {}
+    stored = dict(stored or {})
     typed = {key: _parsed(x) if key.startswith(EXTRA) else x for key, x in (overrides or {}).items()}
-    changes = given | written | dict(stored) | typed
+    changes = given | written | stored | typed
     extra = {
         key.removeprefix(EXTRA): _own(key, x) for key, x in sorted(changes.items()) if key.startswith(EXTRA)
     }
     known = {key: _convert(key, value) for key, value in changes.items() if not key.startswith(EXTRA)}
     config: Config = settings.replace(Config(extra=extra), known)
     # What the user has changed. A preset or a stored run may hold values that the user could not give.
-    before = given | dict(stored)
+    before = given | stored
     changed = {key: x for key, x in known.items() if x != before.get(key, FIELDS[key].default)}
     changed = {key: x for key, x in changed.items() if key in typed or key in written}
     for key, value in changed.items():
