@@ -240,7 +240,7 @@ def test_a_minari_dataset_must_be_of_the_same_game_and_protocol(
 ):
     minari, warnings = pytest.importorskip("minari"), []
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    monkeypatch.setattr("tokwm_jax.protocol.minari_data.log.warning", lambda text, _: warnings.append(text))
+    monkeypatch.setattr(own_data.log, "warning", lambda text, *parts: warnings.append(text % parts))
     game = minari.DataCollector(gymnasium.make(f"ale_py:{made}", max_episode_steps=2, **options))
     for seed in range(2):
         game.reset(seed=seed)
@@ -254,6 +254,10 @@ def test_a_minari_dataset_must_be_of_the_same_game_and_protocol(
         return
     assert own_data.check(config).pretrain.steps_per_game == 6  # what a dry run counts
     assert len(warnings) == 1 and "jpeg_encoding=False" in warnings[0]
+    with pytest.raises(InputError, match=r"JPEG.*tracks needs them exact.*jpeg_encoding=False"):
+        own_data.check(
+            tiny(games="SpaceInvaders", tokenizer__kind="tracks", pretrain__data=tmp_path / "mine-v0")
+        )
     path = tmp_path / "mine-v0" / "data" / "metadata.json"
     path.write_text(
         json.dumps({k: x for k, x in json.loads(path.read_text()).items() if k != "action_space"})

@@ -1,14 +1,11 @@
 """What a Minari dataset says of itself and of the environment that made it."""
 
 import json
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokwm_jax.core.errors import InputError
-
-log = logging.getLogger(__name__)
 
 FRAME_SKIP = 4
 
@@ -71,7 +68,7 @@ def declared_bytes(folder: Path) -> dict[str, int]:
     return sizes
 
 
-def warn_if_lossy(folder: Path) -> None:
+def is_lossy(folder: Path) -> bool:
     """Minari compresses the spaces that it takes for pictures, unless told not to."""
     from minari.dataset.minari_storage import is_image_space
     from minari.serialization import deserialize_space
@@ -79,9 +76,4 @@ def warn_if_lossy(folder: Path) -> None:
     metadata = json.loads((folder / "metadata.json").read_bytes())
     space = deserialize_space(metadata["observation_space"])
     parts = space.values() if isinstance(space, Mapping) else [space]
-    if metadata.get("jpeg_encoding", True) and any(map(is_image_space, parts)):
-        log.warning(
-            "%s keeps pictures as JPEG, so their colours are not quite the game's; "
-            "record with jpeg_encoding=False to keep them",
-            folder.parent,
-        )
+    return bool(metadata.get("jpeg_encoding", True)) and any(map(is_image_space, parts))

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from tokwm_jax.protocol.episodes import Episode, Found
 from tokwm_jax.runs import workdir
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runtime import dataset, hosts, interrupt
+
+log = logging.getLogger(__name__)
+
+EXACT_COLOURS = ("patches", "tracks")  # the tokenizers that take any change of colour for another thing
 
 
 def _path(config: Config) -> Path:
@@ -82,6 +87,16 @@ def _checked(config: Config) -> Iterator[tuple[str, Episode]]:
             raise InputError(f"{found.place}: {error}") from error
 
 
+def _check_colours(config: Config, folder: Path) -> None:
+    if not minari_data.is_lossy(folder):
+        return
+    lossy = f"{folder.parent} keeps pictures as JPEG, so their colours are not quite the game's"
+    remedy = "record with jpeg_encoding=False to keep them"
+    if config.tokenizer.kind in EXACT_COLOURS:
+        raise InputError(f"{lossy}, and tokenizer.kind={config.tokenizer.kind} needs them exact; {remedy}")
+    log.warning("%s; %s", lossy, remedy)
+
+
 def check(config: Config) -> Config:
     """Gives the configuration as a plan must count it, with the episodes' own mean steps for each game."""
     counts, steps = collections.Counter[str](), 0
@@ -95,7 +110,7 @@ def check(config: Config) -> Config:
                 f"{2 * config.hosts}, since some are held out"
             )
     if folder := episodes.minari_folder(_path(config)):
-        minari_data.warn_if_lossy(folder)
+        _check_colours(config, folder)
     return settings.replace(config, {"pretrain.steps_per_game": round(steps / len(counts))})
 
 
