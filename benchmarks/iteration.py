@@ -44,7 +44,7 @@ class Stopwatch:
 class Online:
     def __init__(self, workloads: Workloads) -> None:
         config, self.rng, self.watch = workloads.config, np.random.default_rng(0), Stopwatch()
-        played = [games.load(name) for name in config.distinct_games]
+        played = [games.load(name, config.frame) for name in config.distinct_games]
         weights, self.unroll = workloads.filled(workloads.weights), config.env.unroll
         self.agent = WorldModelAgent(config, played, weights, config.env.count, config.most_steps_in_a_game)
         params, training, store = self.agent.init(streams.key(0, "benchmarks"))

@@ -25,7 +25,7 @@ WARM_UP, STRETCH = 60, 20  # iterations: to fill the replay a little, and in eac
 
 def measure(config: Config, options: argparse.Namespace) -> Result:
     model, rng = pretrained.load(options.pretrained, config), np.random.default_rng(0)
-    played = [games.load(name) for name in config.distinct_games]
+    played = [games.load(name, config.frame) for name in config.distinct_games]
     agent = agents.build(config, played, pretrained.for_games(model, config.distinct_games, config.seed))
     params, training, store = agent.init(streams.key(0, "benchmarks"))
     state = AgentState(devices.replicate(params), devices.replicate(training), store)

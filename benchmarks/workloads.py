@@ -108,7 +108,7 @@ class Workloads(MethodSteps):
             lambda x: rng.standard_normal(x.shape, np.float32).astype(x.dtype), belief.state.rings
         )
         cache = belief.state._replace(rings=rings, time=np.int32(window), age=np.full(size, window, np.int32))
-        noise = self._noise(size, horizon, self.networks.tokenizer.tokens)
+        noise = self._noise(size, horizon, self.networks.draws)
         actions = rng.integers(NUM_ACTIONS, size=noise.shape[:2], dtype=np.int32)
         follow = functools.partial(imagination.follow, self.networks)
         return Program(follow, (model, belief._replace(state=cache), actions, noise), size, in_place=True)
@@ -116,6 +116,6 @@ class Workloads(MethodSteps):
     def with_policy(self, batch: int | None = None) -> Program:
         """As training runs it: it fills both caches from real frames, and the policy chooses."""
         start = self.starts(batch)
-        noise = self._noise(len(start.game), None, 1 + self.networks.tokenizer.tokens)
+        noise = self._noise(len(start.game), None, 1 + self.networks.draws)
         arguments = (self.weights.model, self.params.policy, start, np.ones((len(noise), NUM_ACTIONS), bool))
         return Program(functools.partial(imagination.imagine, self.networks), (*arguments, noise), len(noise))

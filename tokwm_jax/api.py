@@ -98,8 +98,7 @@ class Run:
         """uint8 [..., height, width, 3] to tokens [..., K]."""
         if isinstance(frames, jax.core.Tracer):
             return self._traced(Networks.tokenize_any, frames)
-        array = _frames(frames, self._frame)
-        return self._simulator.tokenize(array.reshape(-1, *self._frame)).reshape(*array.shape[:-3], -1)
+        return self._simulator.tokenize(_frames(frames, self._frame))
 
     def decode(self, tokens: ArrayLike) -> np.ndarray:
         """Tokens [..., K] to uint8 [..., height, width, 3]."""
@@ -203,7 +202,7 @@ def build(
         raise unknown("game of this configuration", name, names)
     parts.check(resolved, online=False)
 
-    networks, played = Networks(resolved, len(names)), games.load(name)
+    networks, played = Networks(resolved, len(names)), games.load(name, resolved.frame)
     params = {
         "tokenizer": jax.jit(networks.init_tokenizer)(streams.key(resolved.seed, "tokenizer")),
         "model": jax.jit(networks.init_model)(streams.key(resolved.seed, "model")),

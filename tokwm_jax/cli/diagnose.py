@@ -93,9 +93,9 @@ def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: 
 
     parts = [recorded.part for recorded in recordings]
     store = tokenized(agent.networks, params.tokenizer, parts)
-    results = tokens.examine(agent.networks, params.tokenizer, parts, out / f"tokens_{player}.png")
+    results = tokens.examine(agent.networks, params.tokenizer, parts, store, out / f"tokens_{player}.png")
     if isinstance(agent, Experts):
-        for name, figures in zip(results, routing.examine(params, store, rng), strict=True):
+        for name, figures in zip(results, routing.examine(params, agent.networks.tokenizer, store, rng), strict=True):
             results[name] |= figures
     # Games that share weights are examined together, and each expert's game alone.
     groups = (
@@ -111,7 +111,7 @@ def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: 
         identified = task.identify(agent.networks, own.plastic, held)
         for row, game in enumerate(played):
             figures, positions = results[game.name], recordings[group[row]].positions
-            seen = held.rows.tokens[row].reshape(ENVS, length, -1)
+            seen = agent.networks.tokenizer.spelled(held.rows.tokens[row]).reshape(ENVS, length, -1)
             for axis, name in enumerate("xy"):
                 figures[f"position_{name}_r2"] = position.read_out(seen, positions[..., axis])
             figures |= predictions[game.name]

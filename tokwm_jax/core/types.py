@@ -13,6 +13,7 @@ import numpy as np
 
 NUM_ACTIONS = 18
 FRAME_SHAPE = (84, 84, 3)  # the paper's, and a suite's unless it names another
+CONSOLE_SHAPE = (210, 160, 3)  # Atari's own screen
 
 Tree = Any  # nested containers of arrays
 Values = Any  # one array, on the host or a device

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from tokwm_jax.core import replay, reward_scale, rl
-from tokwm_jax.core.types import Tree
+from tokwm_jax.core.types import FRAME_SHAPE, Tree
 from tokwm_jax.diagnostics import pictures, player
 from tokwm_jax.diagnostics.model import ratio
 from tokwm_jax.method import adapters, imagination
@@ -17,7 +17,7 @@ from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.pretraining import Part
+from tokwm_jax.method.pretraining import Part, chunks
 
 STARTS = 256
 OPEN_LOOP = 8, 3, 8  # batches of starts, the first step whose reward counts (from 0), and the steps dreamed
@@ -92,7 +92,7 @@ class Dreamer:
         imagine, targets = self.config.imagine, self.config.targets
         time = rng.integers(self.store.written[game] - imagine.horizon, size=STARTS)
         start, after = self._around(game, time, imagine.horizon)
-        noise = rng.random((STARTS, imagine.horizon, 1 + after.tokens.shape[-1]), np.float32)
+        noise = rng.random((STARTS, imagine.horizon, 1 + self.networks.draws), np.float32)
         dream = self._imagine(
             self._model(start), self.params.policy, start, np.tile(legal, (STARTS, 1)), noise
         )
@@ -118,7 +118,7 @@ class Dreamer:
         for _ in range(batches):
             time = rng.integers(self.store.written[game] - horizon, size=STARTS)
             start, after = self._around(game, time, horizon)
-            dream = self._follow(self._model(start), start, after, rng.random(after.tokens.shape, np.float32))
+            dream = self._replayed(start, after, rng)
             done = np.asarray(self.config.targets.done_probability(dream.done_logit))
             sums.append(late_rewards(np.asarray(scale * dream.reward), done, after, skipped))
         dreamed, real = np.concatenate(sums, 1)
@@ -132,27 +132,36 @@ class Dreamer:
         belief, _ = imagination.enter(self.networks, model, start)
         return imagination.follow(self.networks, model, belief, actions.astype(int), noise)[1]
 
-    def _frames(self, tokens: Tree) -> np.ndarray:
-        frames = np.asarray(self._decode(self.params.tokenizer, tokens.reshape(-1, tokens.shape[-1])))
+    def _replayed(self, start: Windows, after: replay.Rows, rng: np.random.Generator) -> Dream:
+        noise = rng.random((*after.action.shape, self.networks.draws), np.float32)
+        return self._follow(self._model(start), start, after, noise)
+
+    def _frames(self, tokens: Tree, every: int = 1) -> np.ndarray:
+        """Decoded, with one pixel in `every` each way."""
+        flat = tokens.reshape(-1, tokens.shape[-1])
+        pieces = (
+            np.asarray(self._decode(self.params.tokenizer, flat[rows]))[:count, ::every, ::every].copy()
+            for rows, count in chunks(np.arange(len(flat)))
+        )
+        frames = np.concatenate(list(pieces))
         return frames.reshape(*tokens.shape[:-1], *frames.shape[1:])
 
     def _both(self, start: Windows, after: replay.Rows, rng: np.random.Generator) -> np.ndarray:
-        """[2, B, 1 + H, *frame]: the real tokens decoded, and the dream under the same actions."""
-        dream = self._follow(self._model(start), start, after, rng.random(after.tokens.shape, np.float32))
-        return self._frames(
-            np.stack([np.hstack([start.rows.tokens[:, -1:], x]) for x in (after.tokens, dream.tokens)])
-        )
+        """[2, B, 1 + H, K]: the real tokens, and the dream under the same actions."""
+        both = after.tokens, self._replayed(start, after, rng).tokens
+        return np.stack([np.hstack([start.rows.tokens[:, -1:], x]) for x in both])
 
     def survival(self, game: int, positions: np.ndarray, rng: np.random.Generator) -> dict[str, float | None]:
         """Steps for which the player stays one sprite, in real tokens and dreams. `positions` is [N, 2]."""
         names, (count, horizon) = ("player_steps_real", "player_steps_imagined"), SURVIVAL
         rows = self.store.written[game]
         drawn = rng.integers(rows, size=STARTS)
-        found = player.find(self._frames(self.store.rows.tokens[game, 0, drawn]), positions[drawn])
+        every = max(self.config.frame[0] // FRAME_SHAPE[0], 1)  # which keeps large frames within memory
+        found = player.find(self._frames(self.store.rows.tokens[game, 0, drawn], every), positions[drawn])
         if found is None or rows <= horizon:
             return dict.fromkeys(names)
         start, after = self._around(game, rng.integers(rows - horizon, size=count), horizon)
-        sprites = found.sprites(self._both(start, after, rng))
+        sprites = found.sprites(self._frames(self._both(start, after, rng), every))
         seen = (sprites[0, :, 0] == 1) & ~after.first[:, 0]
         steps = [player.steps_whole(each[seen, 1:], ~after.first[seen]) for each in sprites]
         return {name: float(x.mean()) if len(x) else None for name, x in zip(names, steps, strict=True)}
@@ -165,7 +174,7 @@ class Dreamer:
             starts = np.cumsum(data.rows["first"][indices])
             crossed = starts[horizon:] - starts[:-horizon]
             time = rng.choice(np.flatnonzero(crossed == crossed.min()), 1)
-            decoded = self._both(*self._around(game, time, horizon), rng)[:, 0]
+            decoded = self._frames(self._both(*self._around(game, time, horizon), rng)[:, 0])
             real = data.frames(indices[time + np.arange(horizon + 1)]) / 255
             title = (
                 f"{data.name}: real frames, their tokens, and the dream from the first under the same actions"

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from tokwm_jax.core import replay
 from tokwm_jax.core.types import Game, Tree
 from tokwm_jax.method import adapters, losses
 from tokwm_jax.method.model_learning import ModelLearner, Windows
+from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.objectives import Model
+from tokwm_jax.nets.predictions import Prediction
 from tokwm_jax.runtime import interrupt
 
 BATCH = 32
@@ -78,6 +82,13 @@ def other_actions(actions: np.ndarray, legal: np.ndarray, rng: np.random.Generat
     return ids[(np.searchsorted(ids, actions) + shift) % len(ids)].astype(actions.dtype)
 
 
+def _likeliest(networks: Networks, prediction: Prediction) -> Array:
+    """A family that draws a frame in its own way has no logits for each token. It draws one all but cold."""
+    if networks.family.draws:
+        return prediction.frame.sample(jnp.full((*prediction.reward.shape, networks.draws), 0.5), 1e-3)
+    return prediction.token_logits.argmax(-1)
+
+
 def validate(
     learner: ModelLearner, model: Model, store: replay.Replay, games: Sequence[Game]
 ) -> dict[str, dict]:
@@ -95,7 +106,7 @@ def validate(
         prediction, target = learner.predict(weights, model.scale, batch)
         loss: Tree = losses.token_loss(prediction.frame, target.tokens)
         tokens: Tree = (
-            prediction.token_logits.argmax(-1) == target.tokens,
+            _likeliest(networks, prediction) == target.tokens,
             batch.rows.tokens[:, networks.lead_in : -1] != target.tokens,
         )
         heads: Tree = (

@@ -7,6 +7,7 @@ from tokwm_jax.core import replay
 from tokwm_jax.core.types import Tree
 from tokwm_jax.method import experts, router
 from tokwm_jax.method.experts import Bank
+from tokwm_jax.tokenizers.protocol import Tokenizer
 
 SWITCHES, PATIENCE = 256, 32  # that are staged, and the frames after each
 
@@ -21,9 +22,11 @@ def routes(surprises: np.ndarray, first: np.ndarray) -> np.ndarray:
     return np.asarray(jax.lax.scan(step, 0 * surprises[:, 0], (surprises.swapaxes(0, 1), first.T))[1]).T
 
 
-def examine(bank: Bank, store: replay.Replay, rng: np.random.Generator) -> list[dict[str, float | None]]:
+def examine(
+    bank: Bank, tokenizer: Tokenizer, store: replay.Replay, rng: np.random.Generator
+) -> list[dict[str, float | None]]:
     """`store` has one stream for each game. A staged switch cuts to it from another, in mid-episode."""
-    tokens, first, figures = store.rows.tokens[:, 0], store.rows.first[:, 0], []
+    tokens, first, figures = tokenizer.gist(store.rows.tokens[:, 0]), store.rows.first[:, 0], []
     surprises = np.stack([router.surprise(expert.memory, tokens) for expert in bank.experts], -1)
     games, length = first.shape
     played = np.stack([expert.played for expert in bank.experts])

@@ -33,8 +33,9 @@ def identify(networks: Networks, model: Tree, store: replay.Replay) -> np.ndarra
     time = np.sort(drawn).ravel()
     places = replay.Places(np.repeat(np.arange(games), SAMPLES), np.zeros_like(time), time)
     rows, accuracy = replay.windows(store, places, history), []
+    gist = networks.tokenizer.gist(rows.tokens)
     for seen in range(1, history + 1):
         first = rows.first | (np.arange(history) == history - seen)  # hides the frames before
-        vectors = np.asarray(infer(model["conditioner"], rows.tokens, first)).reshape(games, SAMPLES, -1)
+        vectors = np.asarray(infer(model["conditioner"], gist, first)).reshape(games, SAMPLES, -1)
         accuracy.append(nearest_centre_accuracy(*np.split(vectors, 2, 1)))
     return np.stack(accuracy, 1)

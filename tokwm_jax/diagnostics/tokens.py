@@ -1,5 +1,6 @@
 """What the tokenizer keeps of held-out frames."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tokwm_jax.core.replay import Replay
 from tokwm_jax.core.types import Tree
 from tokwm_jax.diagnostics import pictures, sprites
 from tokwm_jax.method.networks import Networks
@@ -15,47 +17,47 @@ from tokwm_jax.method.pretraining import Part, chunks
 from tokwm_jax.runtime import interrupt
 from tokwm_jax.tokenizers.protocol import moving_pixels, to_unit
 
-SPRITE_FRAMES = 512
+SPRITE_PIXELS = 512 * 84 * 84  # in all the frames on which sprites are counted, which are at most 512
 
 
-def examine(networks: Networks, tokenizer: Tree, parts: Sequence[Part], picture: Path) -> dict[str, dict]:
-    """Each game's sprites kept, pixel errors and codes used. Draws reconstructions in `picture`."""
+def examine(
+    networks: Networks, tokenizer: Tree, parts: Sequence[Part], store: Replay, picture: Path
+) -> dict[str, dict]:
+    """Each game's sprites kept, pixel errors and codes used. Draws reconstructions in `picture`.
+
+    `store` holds the parts' tokens.
+    """
 
     @jax.jit
-    def measure(params: Tree, frames: Array, earlier: Array) -> tuple[Array, Array, Array]:
-        tokens = networks.tokenize(params, frames)
-        reconstruction = networks.decode(params, tokens)
-        error = jnp.square(reconstruction - to_unit(frames)).mean(-1, keepdims=True)
+    def measure(params: Tree, tokens: Array, frames: Array, earlier: Array) -> Array:
+        error = jnp.square(networks.decode(params, tokens) - to_unit(frames)).mean(-1, keepdims=True)
         moving = moving_pixels(frames, earlier)
-        sums = [x.sum((1, 2, 3)) for x in (error, jnp.ones_like(error), error * moving, moving)]
-        return reconstruction, tokens, jnp.stack(sums, -1)
+        return jnp.stack([x.sum((1, 2, 3)) for x in (error, jnp.ones_like(error), error * moving, moving)], -1)
 
-    results, strips = {}, {}
-    for data, indices in parts:
-        used, totals = set(), np.zeros(4)
-        for piece, count in chunks(indices):
+    def beside(part: Part, tokens: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those real frames, and their tokens decoded."""
+        pieces = [np.asarray(decode(tokenizer, tokens[piece]))[:count] for piece, count in chunks(places)]
+        return part.data.frames(part.indices[places]) / np.float32(255), np.concatenate(pieces)
+
+    results, strips, decode = {}, {}, jax.jit(networks.decode)
+    judged = min(SPRITE_PIXELS // math.prod(networks.config.frame[:2]), 512)
+    for game, part in enumerate(parts):
+        (data, indices), totals = part, np.zeros(4)
+        tokens = store.rows.tokens[game, 0, : len(indices)].astype(np.int32)
+        for places, count in chunks(np.arange(len(indices))):
             interrupt.check()
-            _, tokens, sums = jax.device_get(
-                measure(tokenizer, data.frames(piece), data.frames(data.earlier(piece)))
-            )
-            used |= set(tokens[:count].ravel())
-            totals += sums[:count].sum(0)
+            frames, earlier = data.frames(indices[places]), data.frames(data.earlier(indices[places]))
+            totals += np.asarray(measure(tokenizer, tokens[places], frames, earlier))[:count].sum(0)
         error, pixels, moving_error, moving = totals.tolist()
-        drawn = np.random.default_rng(0).permutation(indices)[:SPRITE_FRAMES]
-        shown = [(data.frames(piece), count) for piece, count in chunks(np.sort(drawn))]
-        real = np.concatenate([frames[:count] for frames, count in shown]) / np.float32(255)
-        decoded = np.concatenate([np.asarray(measure(tokenizer, x, x)[0])[:count] for x, count in shown])
+        drawn, used = np.random.default_rng(0).permutation(len(indices))[:judged], len(np.unique(tokens))
         results[data.name] = {
-            **sprites.kept(real, decoded),
+            **sprites.kept(*beside(part, tokens, np.sort(drawn))),
             "pixel_mse": error / pixels,
             "moving_pixel_mse": moving_error / moving if moving else None,
-            "codes_used": len(used),
+            "codes_used": used,
         }
-        ((spread, _),) = chunks(indices[np.linspace(0, len(indices) - 1, pictures.COLUMNS).astype(int)])
-        frames = data.frames(spread)
-        rows = frames / 255, np.asarray(measure(tokenizer, frames, frames)[0])
-        codes = f"{len(used)} of {networks.tokenizer.codes} codes used"
+        codes = f"{used} of {networks.tokenizer.codes} codes used"
         title = f"{data.name}: held-out frames above their reconstructions ({codes})"
-        strips[title] = [row[: pictures.COLUMNS] for row in rows]
+        strips[title] = beside(part, tokens, np.linspace(0, len(indices) - 1, pictures.COLUMNS).astype(int))
     pictures.save(strips, picture)
     return results

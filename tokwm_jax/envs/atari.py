@@ -5,10 +5,9 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-from einops import rearrange
 
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.core.types import NUM_ACTIONS, EnvOptions, Step
+from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, EnvOptions, Step
 
 NOOP, FIRE = 0, 1
 SETTLING, WATCHED = 60, 240  # frames: a game waits for FIRE if, after the first, the screen stays still
@@ -87,9 +86,9 @@ def legal_actions(name: str) -> np.ndarray:
 
 
 class AtariPool:
-    """84x84 RGB frames, frame skip 4, up to 30 no-ops at the start, raw rewards."""
+    """RGB frames, frame skip 4, up to 30 no-ops at the start, raw rewards."""
 
-    def __init__(self, name: str, options: EnvOptions) -> None:
+    def __init__(self, name: str, options: EnvOptions, frame: tuple[int, int, int] = FRAME_SHAPE) -> None:
         try:
             import envpool
         except ImportError as error:
@@ -104,6 +103,8 @@ class AtariPool:
             seed=options.seed,
             stack_num=1,
             gray_scale=False,
+            img_height=frame[0],
+            img_width=frame[1],
             frame_skip=4,
             full_action_space=True,  # with the mask, the same as the minimal set
             repeat_action_probability=options.sticky,
@@ -148,4 +149,4 @@ class AtariPool:
 
 
 def _channels_last(frames: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(rearrange(frames, "b c h w -> b h w c"))
+    return np.stack(np.unstack(frames, axis=1), -1)  # several times quicker than copying a transpose

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.core.types import FRAME_SHAPE, Env, EnvOptions, Game
+from tokwm_jax.core.types import CONSOLE_SHAPE, FRAME_SHAPE, Env, EnvOptions, Game
 from tokwm_jax.envs import atari, gym, minatar, probe, procgen
 
 
@@ -58,15 +58,19 @@ def canonical_name(typed: str) -> str:
     raise unknown("game", typed, others, spelled=meant[0] if meant else None)
 
 
-def load(name: str) -> Game:
-    """The game with this canonical name."""
+def load(name: str, frame: tuple[int, int, int] | None = None) -> Game:
+    """The game with this canonical name. `frame` is the run's: Atari can show one of two sizes."""
     prefix, short = _split(name)
     suite = SUITES[prefix]
-    return Game(name, suite.legal_actions(short), functools.partial(suite.pool, short), suite.order(short))
+    sized = {"frame": frame} if frame and frame != suite.frame else {}
+    make = functools.partial(suite.pool, short, **sized)
+    return Game(name, suite.legal_actions(short), make, suite.order(short))
 
 
-def frame_shape(names: Sequence[str]) -> tuple[int, int, int]:
-    """The one that all these games show."""
+def frame_shape(names: Sequence[str], console: bool = False) -> tuple[int, int, int]:
+    """The one that all these games show. With `console`, Atari's is its own screen if no other is there."""
+    if console and not any(_split(name)[0] for name in names):
+        return CONSOLE_SHAPE
     first, *others = (SUITES[_split(name)[0]].frame for name in names)
     for name, shape in zip(names[1:], others, strict=True):
         if shape != first:

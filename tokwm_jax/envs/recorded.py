@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions
+from tokwm_jax.core.types import CONSOLE_SHAPE, FRAME_SHAPE, EnvOptions
 from tokwm_jax.envs import games, gym, gym_sources, minatar, pictures
 
 PROCGEN_SCREEN = (64, 64)
@@ -29,11 +29,13 @@ def _colour(picture: np.ndarray, game: str) -> np.ndarray:
     return arranged
 
 
-def _screen(picture: np.ndarray, game: str) -> np.ndarray:
+def _screen(picture: np.ndarray, game: str, frame: tuple[int, int, int]) -> np.ndarray:
     colour = _colour(picture, game)
     size = colour.shape[:2]
-    if size == FRAME_SHAPE[:2]:
+    if size == frame[:2]:
         return colour
+    if frame == CONSOLE_SHAPE:
+        raise InputError(f"its frames are {list(colour.shape)}, and the agent sees {list(frame)}, unshrunk")
     if game.startswith("procgen:") and size == PROCGEN_SCREEN:
         return pictures.to_frame(colour, 0, 255)
     if ":" not in game and size in ATARI_SCREENS:
@@ -64,16 +66,16 @@ def _minatar(picture: np.ndarray, game: str) -> np.ndarray:
 class Painter:
     """Draws one game's recorded episodes."""
 
-    def __init__(self, game: str, picture: str) -> None:
-        """`picture` is `env.picture`."""
+    def __init__(self, game: str, picture: str, frame: tuple[int, int, int]) -> None:
+        """`picture` is `env.picture`, and `frame` is the run's."""
         self._game, self.source = game, "observation"
-        self._draw: Callable[[np.ndarray], np.ndarray] = lambda each: _screen(each, game)
+        self._draw: Callable[[np.ndarray], np.ndarray] = lambda each: _screen(each, game, frame)
         if game.startswith("minatar:"):
             self._draw = lambda each: _minatar(each, game)
         elif game.startswith("gym:"):
             self.source = gym.trial(game.partition(":")[2], picture).source
             self._draw = self._like_gym(picture)
-        live = games.load(game).make(EnvOptions(1, 0, 0.0, 2, False, picture)).reset().frame
+        live = games.load(game, frame).make(EnvOptions(1, 0, 0.0, 2, False, picture)).reset().frame
         self._shape, self._colourful = live.shape[1:], pictures.has_colour(live)
 
     def _like_gym(self, picture: str) -> Callable[[np.ndarray], np.ndarray]:

@@ -46,13 +46,17 @@ def judge(
     done: Array,
     legal: Array,
     game: Array,
+    lost: Array | None = None,
 ) -> Dreams:
-    """`decision` is for H + 1 states."""
+    """`decision` is for H + 1 states. Where the model is `lost`, the dream ends on the critic's word."""
     discounts, alive = rl.soft_discounts(done, config.discount, config.stop_threshold)  # Eq. 10
-    weights = rl.step_weights(discounts)  # Eq. 11
-    rewards = jnp.where(alive, rewards, 0)
+    gains = rewards = jnp.where(alive, rewards, 0)
     values = jax.lax.stop_gradient(decision.value)
-    advantages = rl.generalised_advantages(rewards, discounts, values, config.trace_decay)
+    if lost is not None:
+        gains = (1 - lost) * rewards + lost * values[:, :-1]
+        discounts = (1 - lost) * discounts
+    weights = rl.step_weights(discounts)  # Eq. 11
+    advantages = rl.generalised_advantages(gains, discounts, values, config.trace_decay)
     log_probs, value, log_variance = (x[:, :-1] for x in decision)
     returns = advantages + values[:, :-1]
     return Dreams(

@@ -32,6 +32,7 @@ from tokwm_jax.method.policy_learning import PolicyBatch, PolicyLearner, PolicyL
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.models.family import Recurrence
 from tokwm_jax.runtime import hosts
+from tokwm_jax.tokenizers.protocol import Stretches
 
 
 class Params(NamedTuple):
@@ -174,12 +175,20 @@ class WorldModelAgent:
         self, params: Params, carry: Carry, step: Step, task: Task, key: Key
     ) -> tuple[Array, Carry, Extras]:
         actor = Actor(adapters.task_module(params.frozen, params.plastic), params.policy)
-        return self._compiled_act(params.tokenizer, actor, carry, step.frame, step.first, task, key)
+        tokenizer, frame = self.perceive(params.tokenizer, carry, step)
+        return self._compiled_act(tokenizer, actor, carry, frame, step.first, task, key)
+
+    def perceive(self, tokenizer: Tree, carry: Carry, step: Step) -> tuple[Tree, Values]:
+        """The weights and frames for a compiled call. A tracker runs first, and gives None and the tokens."""
+        if not self.networks.tracker:
+            return tokenizer, step.frame
+        seen: Tree = step.frame, step.first
+        return None, self.networks.tokenize_after(tokenizer, *seen, carry.history.tokens)
 
     def decide(
         self, tokenizer: Tree, actor: Actor, carry: Carry, frame: Array, first: Array, task: Task, key: Key
     ) -> tuple[Array, Carry, Extras]:
-        tokens = self.networks.tokenize(tokenizer, frame)
+        tokens = frame if tokenizer is None else self.networks.tokenize(tokenizer, frame)
         choice = self.choose(actor, carry, tokens, first, task, key)
         novel = self.networks.tokenizer.novel(tokenizer, frame, tokens)
         return choice.action, choice.carry, Extras(tokens, choice.sigma, choice.log_prob, novel)
@@ -254,6 +263,17 @@ class WorldModelAgent:
         tokens = np.asarray(self._compiled_tokenize(grown, own)).reshape(tokens.shape)
         return params._replace(tokenizer=tokenizer, frozen=params.frozen | fixed), tokens
 
+    def _study(self, params: Params, play: Stretches, tokens: np.ndarray, turn: int) -> Params:
+        """Lets the tracker learn from a rollout, on all hosts alike."""
+        assert self.networks.tracker
+        play, tokens = jax.tree.map(hosts.joined, (play, tokens))
+        weights = devices.first_copy(params.tokenizer)
+        if not (changed := self.networks.tracker.study(weights, play, tokens, turn)):
+            return params
+        fixed = self.networks.family.fixed(weights | changed)
+        changed, fixed = devices.replicate((changed, fixed))
+        return params._replace(tokenizer=params.tokenizer | changed, frozen=params.frozen | fixed)
+
     def learn(
         self,
         state: AgentState,
@@ -275,7 +295,10 @@ class WorldModelAgent:
         """Adds the rollout to replay. The tokenizer may first grow, into that `share` of its spare codes."""
         frames, reward, first, last, terminal = (x[:, : rollout.actions.shape[1]] for x in rollout.steps)
         extras, tokens = rollout.extras, rollout.extras.tokens
-        if self.networks.tokenizer.features and hosts.gather(extras.novel.any()).any():
+        if self.networks.tracker:
+            turn = int(store.written[game]) // first.shape[1]
+            params = self._study(params, Stretches(frames, rollout.actions, first), tokens, turn)
+        elif self.networks.tokenizer.features and hosts.gather(extras.novel.any()).any():
             params, tokens = self._grow(params, frames, tokens, share)
         rows = replay.Rows(tokens, rollout.actions, reward, first, last, terminal)
         replay.add(store, game, rows, _priority(extras.sigma), extras.log_prob)

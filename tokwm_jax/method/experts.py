@@ -103,7 +103,7 @@ class Experts:
             params.policy,
             reward_scale.initial(games),  # the pretrained one is found by the id
             self._extent(params.tokenizer),
-            router.blank(tokenizer.tokens, tokenizer.codes),
+            router.blank(*tokenizer.gist_size),
             jnp.zeros(games, jnp.int32),
         )
         return Bank(params.tokenizer, params.frozen, (blank,) * self.size)
@@ -131,7 +131,8 @@ class Experts:
             Seat(x.extent, Actor(adapters.task_module(params.frozen, x.plastic), x.policy), x.memory)
             for x in params.experts
         ]
-        return self._compiled_act(params.tokenizer, seats, carry, step.frame, step.first, task, key)
+        tokenizer, frame = self.single.perceive(params.tokenizer, carry[0], step)
+        return self._compiled_act(tokenizer, seats, carry, frame, step.first, task, key)
 
     def _act(
         self,
@@ -144,8 +145,9 @@ class Experts:
         key: Key,
     ) -> tuple[Array, RoutedCarry, RoutedExtras]:
         before, evidence = carry
-        tokens = self.networks.tokenize(tokenizer, frame)
-        surprises = jnp.stack([router.surprise(seat.memory, tokens) for seat in seats], 1)
+        tokens = frame if tokenizer is None else self.networks.tokenize(tokenizer, frame)
+        gist = self.networks.tokenizer.gist(tokens)
+        surprises = jnp.stack([router.surprise(seat.memory, gist) for seat in seats], 1)
         evidence = router.weigh(evidence, surprises, first)
         chosen = evidence.argmin(1)
         if self.told:
@@ -154,6 +156,8 @@ class Experts:
 
         def play(seat: Seat) -> Choice:
             """On the tokens that this expert knew."""
+            if not seat.extent:
+                return self.single.choose(seat.actor, before, tokens, first, task, key)
             grown = jnp.array([(x != tokenizer[name]).any() for name, x in seat.extent.items()]).any()
             own = jax.lax.cond(
                 grown, lambda: self.networks.tokenize(tokenizer | seat.extent, frame), lambda: tokens
@@ -201,7 +205,7 @@ class Experts:
         bank, optimisers, turn = state
         extras, surprises = rollout.extras
         rng = np.random.default_rng(key)
-        tokens, surprises = (np.concatenate(hosts.gather(x)) for x in (extras.tokens, surprises))
+        tokens, surprises = map(hosts.joined, (self.networks.tokenizer.gist(extras.tokens), surprises))
         found = np.median(surprises.mean(1), 0)  # one environment in a new room is no new game
         memories = jax.device_get([expert.memory for expert in bank.experts])
         usual = np.array([memory.usual for memory in memories])

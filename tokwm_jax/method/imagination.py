@@ -49,6 +49,7 @@ class Dream(NamedTuple):
     tokens: Array  # [B, H, K], of the frame that follows
     reward: Array
     done_logit: Array
+    lost: Array | None = None  # see `Prediction`
 
 
 def enter(networks: Networks, model: Tree, start: Windows) -> tuple[Belief, View]:
@@ -68,7 +69,7 @@ def enter(networks: Networks, model: Tree, start: Windows) -> tuple[Belief, View
 def advance(
     networks: Networks, model: Tree, belief: Belief, view: View, action: Array, uniform: Array
 ) -> tuple[Belief, Dream]:
-    """Takes actions [B], and draws the next frame's tokens with `uniform` [B, K]."""
+    """Takes actions [B], and draws the next frame's tokens with `uniform` [B, draws]."""
     tokens, first = belief.history.present
     prediction, state = networks.predict(model, tokens, action[:, None], first, view, belief.state)
     frame = jax.lax.stop_gradient(prediction.frame)  # a draw has no gradient, and may loop to be made
@@ -76,13 +77,14 @@ def advance(
     belief = belief._replace(
         history=belief.history.push(following, jnp.zeros(len(tokens), bool)), state=state
     )
-    return belief, Dream(action, following, prediction.reward[:, 0], prediction.done_logit[:, 0])
+    lost = None if prediction.lost is None else prediction.lost[:, 0]
+    return belief, Dream(action, following, prediction.reward[:, 0], prediction.done_logit[:, 0], lost)
 
 
 def follow(
     networks: Networks, model: Tree, belief: Belief, actions: Array, noise: Array
 ) -> tuple[Belief, Dream]:
-    """The world model alone, under given actions [B, H]. `noise` [B, H, K] is uniform in [0, 1)."""
+    """The world model alone, under given actions [B, H]. `noise` [B, H, draws] is uniform in [0, 1)."""
 
     def step(belief: Belief, given: tuple[Array, Array]) -> tuple[Belief, Dream]:
         view = networks.see(model, *belief.history, belief.game, belief.known)
@@ -97,7 +99,7 @@ def imagine(
 ) -> Dream:
     """The policy plays on from the last row of `start`.
 
-    `legal` is [B, A]. `noise` [B, H, 1 + K] is uniform in [0, 1): a number for each action and token.
+    `legal` is [B, A]. `noise` [B, H, 1 + draws] is uniform in [0, 1): for the action, and then the frame.
     """
     belief, view = enter(networks, model, start)
     past = jax.tree.map(lambda x: x[:, networks.lead_in : -1], start.rows)

@@ -31,7 +31,8 @@ class Pretrained:
         self.weights: dict[str, Tree] = jax.device_put(
             {"tokenizer": weights.tokenizer, "model": weights.model}
         )
-        self._tokenize, self._predict = jax.jit(networks.tokenize), jax.jit(self._logits)
+        self._tokenize = networks.tokenize if networks.tracker else jax.jit(networks.tokenize)
+        self._predict = jax.jit(self._logits)
 
     def tokenize(self, frames: Array) -> Array:
         """uint8 [B, *frame] to [B, K]."""

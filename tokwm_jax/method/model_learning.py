@@ -125,9 +125,11 @@ class ModelLearner:
     def all_terms(self, prediction: Prediction, outcome: Rows) -> Metrics:
         """The parts of Eq. 9, and what the log sets beside them, for each transition."""
         targets = self.targets
+        reward_loss = losses.reward_loss(prediction.reward, outcome.reward, targets.huber_delta)
+        more = self.networks.family.outcome_loss(prediction, outcome)
         return {
             "token_loss": losses.token_loss(prediction.frame, outcome.tokens),
-            "reward_loss": losses.reward_loss(prediction.reward, outcome.reward, targets.huber_delta),
+            "reward_loss": reward_loss if more is None else reward_loss + more,
             "done_loss": losses.done_loss(
                 prediction.done_logit, outcome.terminal, targets.focal_alpha, targets.focal_gamma
             ),

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tokwm_jax.core.errors import InputError
@@ -16,6 +17,7 @@ from tokwm_jax.nets.conditioner import Conditioner, Film
 from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.nets.predictions import Prediction
 from tokwm_jax.tokenizers import kinds
+from tokwm_jax.tokenizers.protocol import Tracker
 
 CACHED_FRAMES = 16  # a CPU tokenizes more than these up to four times slower, as they leave its cache
 
@@ -26,12 +28,18 @@ class Networks:
 
     def __init__(self, config: NetworksConfig, games: int) -> None:
         self.config, self.games, self.tokenizer = config, games, kinds.make(config)
-        self.conditioner = Conditioner(config.conditioner, games, self.tokenizer.codes, config.model.width)
+        self.tracker = self.tokenizer if isinstance(self.tokenizer, Tracker) else None
+        gist_codes = self.tokenizer.gist_size[1]
+        self.conditioner = Conditioner(config.conditioner, games, gist_codes, config.model.width)
         self.family = families.make(config, self.tokenizer)
-        # The frames before a window that only `see` reads.
-        self.lead_in = max(config.conditioner.history - 1, self.family.lead_in)
+        # The frames before a window that only `see` reads. A tracker needs one, in order to read the next.
+        self.lead_in = max(config.conditioner.history - 1, self.family.lead_in, int(bool(self.tracker)))
+        self.draws = self.family.draws or self.tokenizer.tokens  # random numbers for a dreamed frame
 
     def tokenize(self, tokenizer: Tree, frames: Array) -> Array:
+        """Each frame by itself."""
+        if self.tracker:
+            return self.tracker.encode(tokenizer, frames)
         if len(frames) <= CACHED_FRAMES or jax.default_backend() != "cpu":
             return self._tokenize(tokenizer, frames)
         padded = jnp.pad(frames, [(0, -len(frames) % CACHED_FRAMES)] + [(0, 0)] * 3)
@@ -43,15 +51,23 @@ class Networks:
         with jax.default_matmul_precision("highest"):  # a GPU would keep 10 bits, and give other tokens
             return self.tokenizer.encode(tokenizer, frames).astype(jnp.int32)
 
+    def tokenize_after(self, tokenizer: Tree, frames: Array, first: Array, earlier: Array) -> Array:
+        """Frames [B, *frame] that follow those whose tokens are `earlier`, [B, T, K]."""
+        if self.tracker:
+            return self.tracker.follow_along(tokenizer, frames[:, None], first[:, None], earlier)[:, 0]
+        return self.tokenize(tokenizer, frames)
+
     def decode(self, tokenizer: Tree, tokens: Array) -> Array:
         return self.tokenizer.decode(tokenizer, tokens)
 
     def tokenize_any(self, tokenizer: Tree, frames: Array) -> Array:
-        """For users: uint8 [..., height, width, 3] to [..., K]."""
+        """For users: uint8 [..., height, width, 3] to [..., K]. A tracker takes [B, T] for stretches of play."""
         frames, shape = jnp.asarray(frames), self.config.frame
         if frames.dtype != jnp.uint8 or frames.shape[-3:] != shape or not frames.size:
             found = f"{frames.dtype} {list(frames.shape)}"
             raise InputError(f"frames must be uint8 [..., {str(shape)[1:-1]}], got {found}")
+        if self.tracker and frames.ndim == 5:
+            return self.tracker.follow_along(tokenizer, frames, np.zeros(frames.shape[:2], bool))
         return self.tokenize(tokenizer, frames.reshape(-1, *shape)).reshape(*frames.shape[:-3], -1)
 
     def decode_any(self, tokenizer: Tree, tokens: Array) -> Array:
@@ -69,7 +85,7 @@ class Networks:
     def see(self, model: Tree, tokens: Array, first: Array, game: Array, known: Array) -> View:
         """What `predict` and `decide` are given of all but the first `lead_in` frames."""
         start = self.lead_in + 1 - self.config.conditioner.history
-        recent = tokens[:, start:], first[:, start:]
+        recent = self.tokenizer.gist(tokens[:, start:]), first[:, start:]
         film: Any = self.conditioner.apply({"params": model["conditioner"]}, *recent, game, known)
         return self.family.see(model, film, tokens, first)
 
@@ -107,7 +123,7 @@ class Networks:
     def init_model(self, key: Key) -> Tree:
         conditioner_key, model_key = jax.random.split(key)
         first = jnp.ones((1, self.config.conditioner.history), bool)
-        history = jnp.zeros((*first.shape, self.tokenizer.tokens), int)
+        history = jnp.zeros((*first.shape, self.tokenizer.gist_size[0]), int)
         conditioner = self.conditioner.init(conditioner_key, history, first, jnp.zeros(1, int), first[:, 0])
         tokens, first, view, _ = self._blank_inputs(1)
         actions = jnp.zeros((1, 1), int)

@@ -84,7 +84,7 @@ class Imagined:
     def prepare(self, start: Windows, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
         config, legal = self.config, jnp.asarray(self.legal)[start.game]
         weights = adapters.assemble(self.adapter, model.frozen, model.plastic, start.game, start.known)
-        noise = devices.uniform(key, (len(legal), config.horizon, 1 + self.networks.tokenizer.tokens))
+        noise = devices.uniform(key, (len(legal), config.horizon, 1 + self.networks.draws))
         noise = noise.at[..., 1:].set(noise[:: config.siblings, :, 1:].repeat(config.siblings, 0))
         dream = imagination.imagine(self.networks, weights, policy, start, legal, noise)
         done = self.targets.done_probability(dream.done_logit)
@@ -94,7 +94,9 @@ class Imagined:
             decision = optim.in_pieces(
                 lambda part: self.review(model.task_module, policy, *part), dreamt, config.piece
             )
-            dreams = actor_critic.judge(config, decision, dream.action, dream.reward, done, legal, start.game)
+            dreams = actor_critic.judge(
+                config, decision, dream.action, dream.reward, done, legal, start.game, dream.lost
+            )
             value, metrics = self.loss(dreams)
             if shaped := [name for name, x in {"the loss": value, **metrics}.items() if jnp.ndim(x)]:
                 raise ValueError(f"{shaped[0]} must be a scalar")

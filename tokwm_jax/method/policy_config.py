@@ -9,6 +9,7 @@ from tokwm_jax.core.settings import chosen, stated
 class RealConfig:
     batch: int = chosen(0, "windows of real play that join each policy update; 0 is none", at_least=0)
     length: int = chosen(16, "transitions in each", at_least=1)
+    actor_weight: float = chosen(1.0, "weight of Eq. 12 and the hinge there; 0 trains only the critic", at_least=0)
 
 
 @dataclasses.dataclass(frozen=True)

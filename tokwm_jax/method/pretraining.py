@@ -1,12 +1,14 @@
 """Stage 1, Algorithm 1: the tokenizer, then the world model, on stored random play."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from tokwm_jax.core import devices, replay, reward_scale, streams
 from tokwm_jax.core.errors import InputError
@@ -20,7 +22,7 @@ from tokwm_jax.runtime.dataset import Dataset
 from tokwm_jax.runtime.logs import MetricsLog
 from tokwm_jax.runtime.progress import Progress
 from tokwm_jax.stored.sprites import as_begun
-from tokwm_jax.tokenizers.protocol import Update
+from tokwm_jax.tokenizers.protocol import Stretches, Tracker, Update
 
 LOG_ROWS = 100  # in each stage's log
 CHUNK = 32  # frames to a call, where no gradient is needed
@@ -39,21 +41,41 @@ def chunks(indices: np.ndarray) -> list[tuple[np.ndarray, int]]:
     return [(np.resize(piece, CHUNK), len(piece)) for piece in pieces]
 
 
+def _each_alone(tokenize: Callable[[np.ndarray], Array], part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Places among the part's rows, and their tokens."""
+    for places, count in chunks(np.arange(len(part.indices))):
+        yield places[:count], np.asarray(tokenize(part.data.frames(part.indices[places])))[:count]
+
+
+def _in_turn(tracker: Tracker, weights: Tree, part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The same for a tracker, which follows several runs of whole episodes side by side."""
+    first = part.data.rows["first"][part.indices]
+    borders = np.append(np.flatnonzero(first), len(first))
+    borders = np.unique([0, *borders[np.searchsorted(borders, np.linspace(0, len(first), CHUNK + 1))]])
+    places, ends = borders[:-1], borders[1:]
+    tokens = np.zeros((len(places), tracker.tokens), np.int32)
+    while len(places):
+        tokens = tracker.follow(weights, part.data.frames(part.indices[places]), tokens, first[places])
+        yield places, tokens
+        places, ends, tokens = (x[places + 1 < ends] for x in (places + 1, ends, tokens))
+
+
 def tokenized(networks: Networks, tokenizer: Tree, parts: Sequence[Part]) -> replay.Replay:
     """The episodes as a replay with one stream for each game."""
     store = replay.empty(len(parts), 1, max(len(part.indices) for part in parts), networks.tokenizer.tokens)
-    tokenize = jax.jit(networks.tokenize)
-    for game, (data, indices) in enumerate(parts):
-        for piece, count in chunks(indices):
+    tracker, tokenize = networks.tracker, functools.partial(jax.jit(networks.tokenize), tokenizer)
+    for game, part in enumerate(parts):
+        whole = np.zeros((len(part.indices), networks.tokenizer.tokens), np.int16)
+        for places, tokens in _in_turn(tracker, tokenizer, part) if tracker else _each_alone(tokenize, part):
             interrupt.check()
-            tokens = np.asarray(tokenize(tokenizer, data.frames(piece)))
             if not 0 <= tokens.min() <= tokens.max() < networks.tokenizer.codes:
                 raise InputError(
                     f"tokenizer.kind={networks.config.tokenizer.kind} has {networks.tokenizer.codes} codes, "
                     f"but gave tokens from {tokens.min()} to {tokens.max()}"
                 )
-            columns = (tokens, *(data.rows[piece][field] for field in replay.Rows._fields[1:]))
-            replay.add(store, game, replay.Rows(*(column[None, :count] for column in columns)))
+            whole[places] = tokens
+        columns = (whole, *(part.data.rows[part.indices][field] for field in replay.Rows._fields[1:]))
+        replay.add(store, game, replay.Rows(*(column[None] for column in columns)))
     return store
 
 
@@ -155,7 +177,7 @@ class _RandomPlay:
     """What a tokenizer sees of a pretraining: `tokenizers.protocol.RandomPlay`."""
 
     def __init__(self, trainer: Pretrainer) -> None:
-        self._trainer, self._parts = trainer, trainer.training
+        self._trainer, self._parts, self.games = trainer, trainer.training, len(trainer.training)
         self.key, self.rng = (
             streams.key(trainer.seed, "tokenizer"),
             streams.generator(trainer.seed, "tokenizer"),
@@ -165,6 +187,15 @@ class _RandomPlay:
     def sample(self, count: int) -> list[np.ndarray]:
         own = [data.frames(self._drawing.choice(rows, hosts.share(count))) for data, rows in self._parts]
         return [np.concatenate(hosts.gather(frames)).astype(np.uint8)[:count] for frames in own]
+
+    def stretches(self, game: int, count: int, length: int) -> Stretches:
+        data, indices = self._parts[game]
+        starts = self._drawing.integers(len(indices), size=hosts.share(count))
+        starts[::4] = self._drawing.choice(np.flatnonzero(data.rows["first"][indices]), len(starts[::4]))
+        rows = indices[(starts[:, None] + np.arange(length)) % len(indices)]  # whole episodes, end to end
+        frames = data.frames(rows.ravel())
+        own = frames.reshape(*rows.shape, *frames.shape[1:]), data.rows["action"][rows], data.rows["first"][rows]
+        return Stretches(*(hosts.joined(x)[:count] for x in own))
 
     def size(self) -> int:
         return int(hosts.gather(sum(len(part.indices) for part in self._parts)).sum())

@@ -75,4 +75,4 @@ def loss(
     entropy = rl.normalised_entropy(decision.log_probs, legal[:, None])
     hinge = jnp.mean(losses.entropy_hinge(entropy, config.entropy_target))
     metrics = {"real_actor_loss": actor, "real_critic_loss": critic, "real_ratio": ratios.mean()}
-    return actor + config.critic_weight * critic + config.entropy_weight * hinge, metrics
+    return config.real.actor_weight * (actor + config.entropy_weight * hinge) + config.critic_weight * critic, metrics

@@ -41,7 +41,9 @@ class Simulator:
     def __init__(self, agent: Dreaming, params: Tree) -> None:
         self._agent, self._view, self.tokenizer = agent.single, agent.view, agent.networks.tokenizer
         self._hold(params)
-        self._tokenize, self._decode = jax.jit(agent.networks.tokenize), jax.jit(agent.networks.decode)
+        networks = agent.networks
+        self._decode = jax.jit(networks.decode)
+        self._tokenize = networks.tokenize_any if networks.tracker else jax.jit(networks.tokenize_any)
         self._cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), agent.networks.model_state_shapes(1))
         self._advance = jax.jit(self._step)
 
@@ -75,14 +77,18 @@ class Simulator:
     def correct(self, moment: Moment, frame: np.ndarray, first: bool = False) -> Moment:
         """The same moment, with a real frame in the place of the dreamed one."""
         tokens, flags = map(np.array, moment.belief.history)
-        tokens[:, -1], flags[:, -1] = self.tokenize(frame[None]), first
+        flags[:, -1] = first
+        if tracker := self._agent.networks.tracker:
+            tokens[:, -1] = tracker.follow(self._params.tokenizer, frame[None], tokens[:, -2], flags[:, -1])
+        else:
+            tokens[:, -1] = self.tokenize(frame[None])
         history = devices.on_first_device(History(*map(jnp.asarray, (tokens, flags))))
         return moment._replace(belief=moment.belief._replace(history=history))
 
     def step(self, moment: Moment, action: int | None, rng: np.random.Generator) -> tuple[Moment, Forecast]:
         """Dreams the outcome of `action`, or of the policy's own choice."""
         given = np.int32(-1 if action is None else action)
-        noise = rng.random((1, 1 + len(moment.tokens)), np.float32)
+        noise = rng.random((1, 1 + self._agent.networks.draws), np.float32)
         with devices.products(self._agent.config.precision):
             model, policy, points = self._for(moment.belief)
             after, figures = self._advance(model, policy, moment, given, noise)

@@ -144,7 +144,9 @@ class World:
         """One real step later: `action` [B] led to `frame`, or else that is the `first` of an episode."""
         _require("frame", jnp.asarray(frame), (len(state.tokens), *self._config.frame), np.uint8)
         ids = self._action_ids(action, (len(state.tokens),))
-        row = ids, self.tokenize(params, frame), _flags("first", first, ids.shape)
+        first = _flags("first", first, ids.shape)
+        tokens = self._networks.tokenize_after(params["tokenizer"], frame, first, state.history.tokens)
+        row = ids, jnp.asarray(tokens), first
         return self._each_row(functools.partial(self._follow, params), state, *row)[0]
 
     def decide(self, params: WorldParams, state: State) -> tuple[Array, Array]:
@@ -155,7 +157,7 @@ class World:
     def step(self, params: WorldParams, state: State, action: Values, key: Key) -> tuple[State, Outcome]:
         """One imagined step later. `key` draws the next frame."""
         ids = self._action_ids(action, (len(state.tokens),))
-        noise = jax.random.uniform(key, state.tokens.shape)
+        noise = jax.random.uniform(key, (len(ids), self._networks.draws))
         return self._each_row(functools.partial(self._dream, params), state, ids, noise)
 
     def imagine(self, params: WorldParams, state: State, key: Key, horizon: int = 15) -> Trajectory:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from tokwm_jax.core.settings import chosen
 from tokwm_jax.models.grid.settings import GridModelConfig, GridPolicyConfig
+from tokwm_jax.models.objects.settings import ObjectModelConfig
 from tokwm_jax.models.paper.settings import PaperModelConfig, PaperPolicyConfig
 from tokwm_jax.nets.conditioner import ConditionerConfig
 from tokwm_jax.tokenizers.config import TokenizingConfig
 
 
 @dataclasses.dataclass(frozen=True)
-class ModelConfig(GridModelConfig, PaperModelConfig):
+class ModelConfig(ObjectModelConfig, GridModelConfig, PaperModelConfig):
     """Every family's keys, so that a command can name them."""
 
 

@@ -8,17 +8,20 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.models.config import ModelConfig, NetworksConfig, PolicyConfig
 from tokwm_jax.models.family import Family
 from tokwm_jax.models.grid.family import GridFamily
+from tokwm_jax.models.objects.family import ObjectFamily
 from tokwm_jax.models.paper.family import PaperFamily
 from tokwm_jax.models.tracks.family import TrackFamily
 from tokwm_jax.runtime import imports
 from tokwm_jax.tokenizers.protocol import Tokenizer
 
-KINDS: dict[str, type[PaperFamily | GridFamily | TrackFamily]] = {
+KINDS: dict[str, type[PaperFamily | GridFamily | ObjectFamily | TrackFamily]] = {
     "sequence": PaperFamily,
     "grid": GridFamily,
+    "objects": ObjectFamily,
     "tracks": TrackFamily,
 }
-SUITED = {"patches": "grid", "tracks": "tracks"}  # to a kind of tokenizer; any other gets the paper's
+# To a kind of tokenizer. Any other gets the paper's.
+SUITED = {"patches": "grid", "objects": "objects", "tracks": "tracks"}
 
 
 def kind_of(config: NetworksConfig) -> str:

@@ -11,6 +11,7 @@ from tokwm_jax.core.replay import Rows
 from tokwm_jax.core.types import Key, Metrics, Tree
 from tokwm_jax.models.config import NetworksConfig
 from tokwm_jax.nets.conditioner import Film
+from tokwm_jax.nets.predictions import Prediction
 
 MODEL_PARTS = ("trunk", "token_head", "reward_head", "done_head")  # the rows of Tables 2 and 3
 POLICY_PARTS = ("trunk", "heads")
@@ -35,6 +36,7 @@ class Family:
     own_parts: tuple[str, ...] = ()  # of the model's tree, which `see` may read; they train as the heads do
     fixed_parts: tuple[str, ...] = ()  # the same, but they follow from the tokenizer and never train
     own_loss_every = 1  # `own_loss` gets one window in this many
+    draws = 0  # random numbers that its `NextFrame` takes to draw a frame, if not one for each token
     attention = NO_ATTENTION  # the kernel that it uses
 
     def __init__(
@@ -64,6 +66,10 @@ class Family:
     def own_loss(self, model: Tree, see: Callable[[Array, Array], View], rows: Rows) -> tuple[Array, Metrics]:
         """What it adds to Eq. 9, and scalars to log. `see(tokens, first)` skips the lead-in."""
         return jnp.zeros(()), {}
+
+    def outcome_loss(self, prediction: Prediction, outcome: Rows) -> Array | None:
+        """What it adds to each transition's loss for the reward, [B, T]. The outcome's rewards are scaled."""
+        return None
 
     def rehearsed(self, view: View) -> list[Array]:
         """What else of its own must stay as it was on earlier games, each [B, T, N]."""

@@ -12,7 +12,7 @@ class SharedModelConfig:
     kind: str = chosen(
         "auto",
         "the family of networks, where sequence is the paper's; auto suits the tokenizer",
-        choices=("auto", "sequence", "grid", "tracks"),
+        choices=("auto", "sequence", "grid", "objects", "tracks"),
         factory=True,
     )
     width: int = stated(512, "width d of the world model, the task vector and the policy", at_least=2)

@@ -23,7 +23,7 @@ class NextFrame(Protocol):
         """Each token's cross-entropy, [B, T, K]."""
 
     def sample(self, uniform: Array, temperature: float) -> Array:
-        """Tokens [B, T, K], drawn by as many numbers in [0, 1)."""
+        """Tokens [B, T, K], drawn by as many numbers in [0, 1), or by as many as its family's `draws`."""
 
 
 class Logits(NamedTuple):
@@ -63,6 +63,8 @@ class Prediction(NamedTuple):
     frame: NextFrame
     reward: Array  # [B, T], scaled
     done_logit: Array  # [B, T], of the focal loss: see `losses.done_probability`
+    lost: Array | None = None  # [B, T]: the chance that the game goes where the model cannot follow it
+    own: Any = None  # for its family's `outcome_loss`
 
     @property
     def token_logits(self) -> Array:

@@ -32,7 +32,8 @@ class Settings(BaselinesConfig, MethodConfig, ProtocolConfig):
 
     @property
     def frame(self) -> tuple[int, int, int]:
-        return frame_shape(self.scored_games + self.pretrain.games)
+        console = self.tokenizer.kind == "objects" and self.agent not in WITHOUT_TOKENS
+        return frame_shape(self.scored_games + self.pretrain.games, console)
 
     @property
     def pretraining_games(self) -> tuple[str, ...]:
@@ -54,7 +55,8 @@ BASELINES: dict[str, type[Impala]] = {
     "progress_compress": ProgressCompress,
     "clear": Clear,
 }
-NAMES = (METHOD, "random", *BASELINES)
+WITHOUT_TOKENS = ("random", *BASELINES)
+NAMES = (METHOD, *WITHOUT_TOKENS)
 MODES = (("aware", "agnostic"), ("aware",), ("agnostic",))
 
 

@@ -98,8 +98,8 @@ def _check(config: Config) -> None:
         raise InputError("games is empty; name at least one")
     config.check_protocol()
     _ = config.frame  # which refuses games of several sizes
-    if config.tokenizer.kind in kinds.KINDS:  # a user's might start JAX, so it is tried later
-        kinds.make(config)
+    if config.tokenizer.kind in kinds.KINDS and config.agent not in agents.WITHOUT_TOKENS:
+        kinds.make(config)  # a user's might start JAX, so it is tried later
     if not config.imagine.batch and not config.imagine.real.batch:
         raise InputError(
             "imagine.batch and imagine.real.batch are both 0, so the policy has nothing to learn from"

@@ -45,7 +45,7 @@ def asked_for(config: Config) -> set[str]:
     if agents.needs_pretraining(config):
         parts.check(trial, agents.has_world_model(config))
     if config.agent not in agents.NAMES:
-        agents.build(trial, [games.load(name) for name in config.distinct_games])
+        agents.build(trial, [games.load(name, config.frame) for name in config.distinct_games])
     return watched.asked
 
 

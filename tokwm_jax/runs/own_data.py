@@ -21,7 +21,7 @@ from tokwm_jax.runtime import dataset, hosts, interrupt
 
 log = logging.getLogger(__name__)
 
-EXACT_COLOURS = ("patches", "tracks")  # the tokenizers that take any change of colour for another thing
+EXACT_COLOURS = ("patches", "objects", "tracks")  # tokenizers that take any change of colour for another thing
 
 
 def _path(config: Config) -> Path:
@@ -77,7 +77,7 @@ def _as_played(found: Found, game: Game, painter: Painter) -> Episode:
 
 def _checked(config: Config) -> Iterator[tuple[str, Episode]]:
     names = config.pretraining_games
-    played = {name: (games.load(name), Painter(name, config.env.picture)) for name in names}
+    played = {name: (games.load(name), Painter(name, config.env.picture, config.frame)) for name in names}
     for found in episodes.read(_path(config)):
         interrupt.check()
         try:

@@ -66,7 +66,7 @@ class Job(NamedTuple):
             names = config.pretraining_games if self.pretrains else config.scored_games
             games.check(names, config.env.picture)
             if not self.pretrains and config.agent not in agents.NAMES:
-                agents.build(config, [games.load(name) for name in config.distinct_games])
+                agents.build(config, [games.load(name, config.frame) for name in config.distinct_games])
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
 

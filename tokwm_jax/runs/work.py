@@ -67,7 +67,7 @@ def _pretraining_calls(config: Config) -> dict[str, int]:
 def evaluation(config: Config) -> tuple[int, int]:
     """Its episodes, and the most policy calls in a row."""
     scoring, count, tasks = config.evaluation, len(config.distinct_games), config.visits
-    agent = agents.build(config, [games.load(name) for name in config.distinct_games])
+    agent = agents.build(config, [games.load(name, config.frame) for name in config.distinct_games])
     modes, mixed = len(agent.modes), abilities(agent).mixed_batches
     times, blindfolds = _evaluation_steps(config), tasks * scoring.controls
     matches = count * modes + len(config.scored_games) - count

@@ -131,6 +131,11 @@ def gather(numbers: Any) -> np.ndarray:
     return np.asarray(multihost_utils.process_allgather(np.asarray(numbers)) if count() > 1 else [numbers])
 
 
+def joined(rows: np.ndarray) -> np.ndarray:
+    """Every host's rows, end to end."""
+    return np.concatenate(gather(rows)).astype(rows.dtype) if count() > 1 else rows
+
+
 def wait() -> None:
     gather(0)
 

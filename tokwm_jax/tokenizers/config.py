@@ -11,8 +11,8 @@ from tokwm_jax.core.settings import chosen, stated
 class TokenizerConfig:
     kind: str = stated(
         "vqvae",
-        "the paper's VQ-VAE, a dictionary of patches, or each colour's place (tracks)",
-        choices=("vqvae", "patches", "tracks"),
+        "the paper's VQ-VAE, a dictionary of patches, Atari's objects and scenery, or each colour's place",
+        choices=("vqvae", "patches", "objects", "tracks"),
         factory=True,
     )
     tokens: int = stated(16, "tokens K of a frame, a square number", at_least=1, at_most=400)

@@ -6,6 +6,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.runtime import imports
 from tokwm_jax.stored.sprites import Sprites
 from tokwm_jax.tokenizers.config import TokenizingConfig
+from tokwm_jax.tokenizers.objects.tokenizer import ObjectTracker
 from tokwm_jax.tokenizers.patches import Patches
 from tokwm_jax.tokenizers.protocol import Tokenizer
 from tokwm_jax.tokenizers.tracks import Tracks
@@ -16,6 +17,7 @@ KINDS: dict[str, Callable[[TokenizingConfig], Tokenizer]] = {
     "patches": Patches,
     "sprites": Sprites,
     "tracks": Tracks,
+    "objects": ObjectTracker,
 }
 MOST_CODES = 2**15  # replay holds int16
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -25,14 +26,26 @@ class Codes(NamedTuple):
     used: Values  # bool [V]
 
 
+class Stretches(NamedTuple):
+    """Of play, [B, T]."""
+
+    frames: np.ndarray  # uint8 [B, T, *frame]
+    actions: np.ndarray  # chosen on each frame
+    first: np.ndarray
+
+
 class RandomPlay(Protocol):
     """The training part of pretraining's data, and the random streams to fit it with."""
 
+    games: int
     key: Key
     rng: np.random.Generator
 
     def sample(self, count: int) -> list[np.ndarray]:
         """That many frames of each game, uint8 [count, *frame]. Every host gets the same."""
+
+    def stretches(self, game: int, count: int, length: int) -> Stretches:
+        """From places drawn at random, a quarter of them the starts of episodes. Every host gets the same."""
 
     def size(self) -> int:
         """Frames in all, over all hosts."""
@@ -74,6 +87,19 @@ class Tokenizer(abc.ABC):
     def decode(self, weights: Tree, tokens: Array) -> Array:
         """[B, K] to floats [B, *frame] in [0, 1]."""
 
+    @property
+    def gist_size(self) -> tuple[int, int]:
+        """The tokens in a `gist`, and their codes."""
+        return self.tokens, self.codes
+
+    def gist(self, tokens: Values) -> Values:
+        """What the task module and the router read of frames [..., K], in order to tell games apart."""
+        return tokens
+
+    def spelled(self, tokens: np.ndarray) -> np.ndarray:
+        """Tokens that each say one thing, for the diagnostic that looks in them for the player's place."""
+        return tokens
+
     def embedding(self, width: int, name: str) -> nn.Module:
         """A module from tokens [..., K] to [..., K, width], for the model and for the policy."""
         return embed(self.codes, width, name)
@@ -101,6 +127,43 @@ class Tokenizer(abc.ABC):
     def grow(self, weights: Tree, frames: np.ndarray, share: float) -> dict[str, Tree] | None:
         """Weights with codes for what is novel, within `share` of the spare ones. None if it adds none."""
         return None
+
+
+class Tracker(Tokenizer):
+    """A tokenizer that runs on the host, and reads each frame in the light of the one before.
+
+    All that it carries from frame to frame is in the tokens. Before any frame, they are all 0.
+    """
+
+    @abc.abstractmethod
+    def follow(self, weights: Tree, frames: np.ndarray, before: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """int32 [B, K], from frames [B, *frame], the tokens before them, and whether an episode begins."""
+
+    @abc.abstractmethod
+    def study(self, weights: Tree, play: Stretches, tokens: np.ndarray, turn: int) -> dict[str, Tree]:
+        """The weights that change after a game's rollout number `turn`. Old tokens must keep their meaning."""
+
+    def follow_along(self, weights: Tree, frames: Values, first: Values, earlier: Values = None) -> Values:
+        """Tokens [B, T, K] of frames [B, T, *frame], after any `earlier` ones [B, T', K]. JAX may trace it."""
+        shape = (*frames.shape[:2], self.tokens)
+        earlier = np.zeros((len(frames), 1, self.tokens), np.int32) if earlier is None else earlier
+
+        def in_turn(*given: Tree) -> np.ndarray:
+            weights, frames, first, earlier = jax.tree.map(np.asarray, given)
+            tokens = [earlier[:, -1].astype(np.int32)]
+            for time in range(shape[1]):
+                tokens.append(self.follow(weights, frames[:, time], tokens[-1], first[:, time]))
+            return np.stack(tokens[1:], 1)
+
+        given = weights, frames, first, earlier
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given)):
+            result = jax.ShapeDtypeStruct(shape, np.int32)
+            return jax.pure_callback(in_turn, result, *jax.lax.stop_gradient(given), vmap_method="sequential")
+        return in_turn(*given)
+
+    def encode(self, weights: Tree, frames: Array) -> Array:
+        """Each frame as if it began an episode."""
+        return self.follow_along(weights, frames[:, None], np.ones((len(frames), 1), bool))[:, 0]
 
 
 def to_unit(frames: Array) -> Array:

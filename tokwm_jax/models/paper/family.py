@@ -1,6 +1,7 @@
 """The paper's networks as a family."""
 
 from tokwm_jax.core import devices
+from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import require_multiple
 from tokwm_jax.models.config import NetworksConfig
 from tokwm_jax.models.family import Family
@@ -17,6 +18,8 @@ class PaperFamily(Family):
 
     @staticmethod
     def check(config: NetworksConfig) -> None:
+        if config.tokenizer.kind == "objects":
+            raise InputError("model.kind=sequence cannot read tokenizer.kind=objects; use model.kind=objects")
         # Rotary positions turn pairs of channels, so a head's size must be even.
         require_multiple("model.width", config.model.width, "twice model.heads", 2 * config.model.heads)
         require_multiple("model.width", config.model.width, "twice policy.heads", 2 * config.policy.heads)

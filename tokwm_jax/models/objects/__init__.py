@@ -1,0 +1,1 @@
+"""Networks for objects and scenery. Not part of the paper."""
