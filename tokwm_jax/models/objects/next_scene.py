@@ -17,7 +17,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.models.objects import scenery
 from tokwm_jax.models.objects.looks import NEVER
 from tokwm_jax.models.objects.moves import Move
-from tokwm_jax.models.objects.sight import Sight, of_slots, squash
+from tokwm_jax.models.objects.sight import Sight, of_slots, squash, with_slots
 from tokwm_jax.tokenizers.objects import layout
 from tokwm_jax.tokenizers.objects.layout import HEIGHT, REACH, SLOTS, TOKENS, WIDTH, Objects, Sighting
 
@@ -58,6 +58,11 @@ def _pick(marked: Array, values: Array) -> Array:
     return jnp.where(marked, values, 0).sum(-1)
 
 
+def _match(choices: Array, query: Array) -> Array:
+    """[..., choices], from their features and one query [..., features]."""
+    return jnp.einsum("...cf,...f->...c", choices, query)
+
+
 def _or_none(logits: Array) -> Array:
     """With one more class, last, for none of them."""
     return jnp.concatenate([logits, jnp.zeros_like(logits[..., :1])], -1)
@@ -90,7 +95,7 @@ class NextScene(NamedTuple):
         """Those that each object may take, and their logits. Only what the game has shown is among them."""
         looks, where = self.seen.looks, (self.seen.scene.book[..., None], self.seen.objects.look)
         choices = looks.successors[where]
-        logits = (self._describe(choices) * self.look_query[..., None, :]).sum(-1) + looks.successor_bias[where]
+        logits = _match(self._describe(choices), self.look_query) + looks.successor_bias[where]
         return choices, logits + self.keeps_look[..., None] * (np.arange(choices.shape[-1]) == 0)
 
     def _across(self, look: Array) -> tuple[Move, Array]:
@@ -121,7 +126,7 @@ class NextScene(NamedTuple):
     def _child_looks(self, parent: Array) -> tuple[Array, Array]:
         looks, book = self.seen.looks, self.seen.scene.book
         choices, query = looks.newborns[book], parent @ self.kernels.child_look
-        return choices, (self._describe(choices) * query[..., None, :]).sum(-1) + looks.newborn_bias[book]
+        return choices, _match(self._describe(choices), query) + looks.newborn_bias[book]
 
     def _child_place(self, parent: Array, look: Array) -> list[Array]:
         """Logits of its offset down and across, which wraps around the screen."""
@@ -204,12 +209,12 @@ class NextScene(NamedTuple):
 
     def sample(self, uniform: Array, temperature: float) -> Array:
         """No cut is ever drawn: the dream's value stands in for what would follow one."""
-        scene, rank, active = self.seen.scene, self.seen.rank, self.hides.shape[-1]
+        scene = self.seen.scene
         whole, each = jnp.split(uniform, [FRAME_DRAWS], -1)
         sighting = self._draw_objects(each.reshape(*self.hides.shape, OBJECT_DRAWS), temperature)
         cleared, left = self._draw_scenery(whole[..., 0])
         moved = layout.advance(self.seen.objects, sighting, cleared, jnp)
-        words = jnp.where((rank < active)[..., None], of_slots(moved, jnp.minimum(rank, active - 1)), scene.words)
+        words = with_slots(scene.words, self.seen.slots, moved)
         empty = _first((layout.unpack(scene.words).look == 0) & (np.arange(SLOTS) > 0))
         words = jnp.where(empty[..., None], self._draw_birth(whole[..., 1:], temperature)[..., None, :], words)
         return layout.join(scene._replace(cut=jnp.zeros_like(scene.cut), words=words, scenery=left), jnp)

@@ -33,7 +33,7 @@ def surroundings(seen: Sight) -> Array:
 
 def overview(seen: Sight) -> Array:
     """How full each block of the scenery is, and how many objects, active or not, lie in each lane."""
-    batch, objects = seen.rank.shape[:2], layout.unpack(seen.scene.words[..., 1:, :])
+    batch, objects = seen.slots.shape[:2], layout.unpack(seen.scene.words[..., 1:, :])
     filled = jax.lax.population_count(seen.scene.scenery).reshape(*batch, STRIPS * COLUMNS // BLOCK, BLOCK)
     across = jnp.where(objects.look > 0, objects.x - seen.objects.x[..., :1], 999)
     before = (across[..., None] < LANES).sum(-2)

@@ -6,6 +6,7 @@ makes a crowded game cost what an empty one does.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,7 +28,6 @@ class Sight(NamedTuple):
     looks: Looks
     scene: Scene
     strips: Array  # the scenery, `doubled`
-    rank: Array  # [B, T, slots]: each slot's place among the active ones, or beyond them
     slots: Array
     objects: Objects
     look: Array  # [B, T, active, features]
@@ -67,14 +67,15 @@ def relate(target: Array, source: Array) -> Array:
 
 def urgency(objects: Objects) -> Array:
     """For each slot, lowest first: what is quick, new or just gone, and then what lies near such a thing."""
+    objects = Objects(*(field.astype(jnp.int16) for field in objects))
     y, x = objects.y, objects.x
     speed = jnp.maximum(abs(objects.dy) + abs(objects.dx), abs(objects.dy2) + abs(objects.dx2))
     lively = (objects.look > 0) & ((speed >= 3) | (objects.age < 2) | (objects.unseen > 0))
     apart = abs(y[..., None] - y[..., None, :]) + abs(x[..., None] - x[..., None, :])
     from_player = abs(y - y[..., :1]) + abs(x - x[..., :1])
     from_lively = jnp.where(lively[..., None], apart, 999).min(-2)
-    twins = (objects.look[..., None] == objects.look[..., None, :]).sum(-2) - 1  # an explosion has none
-    dull = 5 * jnp.minimum(twins, 3) + 10 * (objects.still == 15)
+    twins = (objects.look[..., None] == objects.look[..., None, :]).sum(-2, jnp.int16) - 1  # an explosion has none
+    dull = 5 * jnp.minimum(twins, 3) + 10 * (objects.still == layout.LONG_STILL)
     value = jnp.minimum(from_lively, from_player // 2) + from_player // 8 + dull
     return jnp.where(np.arange(SLOTS) == 0, -1, jnp.where(objects.look > 0, value, 9999))
 
@@ -83,11 +84,16 @@ def of_slots(words: Array, slots: Array) -> Array:
     return jnp.take_along_axis(words, slots[..., None], -2, mode="promise_in_bounds")
 
 
+def with_slots(words: Array, slots: Array, new: Array) -> Array:
+    def put(words: Array, slots: Array, new: Array) -> Array:
+        return words.at[slots].set(new, unique_indices=True, mode="promise_in_bounds")
+
+    return jax.vmap(jax.vmap(put))(words, slots, new)
+
+
 def sight(looks: Looks, film: Film, tokens: Array, active: int) -> Sight:
     scene = layout.split(tokens.astype(jnp.int32))
-    order = urgency(layout.unpack(scene.words)) * SLOTS + np.arange(SLOTS)
-    rank = (order[..., None] < order[..., None, :]).sum(-2)
-    slots = jnp.where(rank[..., None, :] == np.arange(active)[:, None], np.arange(SLOTS), 0).sum(-1)
+    _, slots = jax.lax.top_k(-urgency(layout.unpack(scene.words)).astype(jnp.float32), active)
     each = layout.unpack(of_slots(scene.words, slots))
     look = looks.features[scene.book[..., None], each.look]
 
@@ -102,4 +108,4 @@ def sight(looks: Looks, film: Film, tokens: Array, active: int) -> Sight:
     flags = jnp.stack([*states, each.cleared, each.changed, is_player], -1).astype(jnp.float32)
     own = jnp.concatenate([moves / 6, squash(moves), flags, relate(target, source[..., :1, :])], -1)
     strips = scenery.doubled(scene.scenery)
-    return Sight(film, looks, scene, strips, rank, slots, each, look, own, target, source)
+    return Sight(film, looks, scene, strips, slots, each, look, own, target, source)

@@ -21,6 +21,7 @@ from tokwm_jax.nets.star import norm
 from tokwm_jax.tokenizers.objects.layout import HEIGHT, WIDTH
 
 MOST_REWARD = 5.0  # in scaled rewards: a dream meets frames that no game shows, and must not pay jackpots there
+MOST_SCORE, NOTHING = 20.0, 1e-5  # of attention: its largest logit, and the mass of attending to no object
 PULL = (1 / 6, 1 / 150)  # of near objects on the first head and on the last, in logits a pixel
 
 
@@ -47,11 +48,14 @@ class Block(nn.Module):
         pull = np.geomspace(*PULL, heads, dtype=np.float32) * jnp.exp(self.param("pull", nn.zeros_init(), heads))
         scores = jnp.einsum("btihd,btjhd->bthij", query, key).astype(jnp.float32) / size**0.5
         scores += jnp.where(others[:, :, None], -pull[:, None, None] * apart[:, :, None], NEVER)
-        weights = jax.nn.softmax(scores)
 
-        read = jnp.einsum("bthij,btjhd->btihd", weights.astype(value.dtype), value)
-        targets = jnp.einsum("bthij,btjr->btihr", weights, seen.target, precision="highest")
-        read = jnp.concatenate([read, relate(targets, seen.source[..., None, :]).astype(read.dtype)], -1)
+        # One product gives the values, the targets and the softmax's sum: short sums are slow on a CPU.
+        shared = jnp.concatenate([seen.target, jnp.ones_like(seen.target[..., :1])], -1)
+        shared = jnp.broadcast_to(shared[..., None, :], (*value.shape[:-1], shared.shape[-1]))
+        mass, told = jnp.exp(jnp.minimum(scores, MOST_SCORE)), jnp.concatenate([value, shared], -1)
+        sums = jnp.einsum("bthij,btjhd->btihd", mass, told, precision="highest")
+        read, targets = jnp.split(sums[..., :-1] / (sums[..., -1:] + NOTHING), [size], -1)
+        read = jnp.concatenate([read, relate(targets, seen.source[..., None, :])], -1)
         x += dense(width, kernel_init=_scaled(0.7), name="output")(read.reshape(*x.shape[:3], heads * read.shape[-1]))
         hidden = nn.relu(dense(self.config.hidden, kernel_init=_scaled(1.4), name="expand")(norm(x)))
         return x + dense(width, kernel_init=_scaled(0.5), name="contract")(hidden)

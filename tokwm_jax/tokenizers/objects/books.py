@@ -38,13 +38,13 @@ class Book(NamedTuple):
     sightings: Values  # [colours, bands]: small regions seen
     moves: Values  # those that had just moved
     mobile: Values  # bool: whether a small region of that colour, at that height, is part of an object
-    contacts: Values  # [colours, colours]: regions of the first that touched one of the second
+    contacts: Values  # [colours, colours]: regions of the first that touched one of the second, or no other
     joined: Values  # bool: whether touching regions of two colours are one object
 
     rooms: Values
     sketch: Values  # [rooms, sketched]: keys, and -1 for empty space
     space: Values  # [rooms]: the key of empty space
-    backdrop: Values  # [rooms, height, width]: each cell's colours when it was first seen filled
+    backdrop: Values  # [rooms, height, width]: each pixel's colour when it first showed scenery
     shades: Values  # [rooms, 2, 3]: of empty space, and of a cell that has never been seen filled
 
     looks: Values

@@ -7,7 +7,7 @@ from tokwm_jax.tokenizers.objects.books import LOOKS, NEWBORNS, SUCCESSORS, WAYS
 
 # Frames studied. Later, a policy's actions follow the ball or the enemy, and would make that the player.
 STEERED_UNTIL = 7000
-DOUBT = 8  # moves of each way under each action that every look starts with
+ENOUGH = 4000  # moves, up to which a look borrows those of its likes
 SIZE_WEIGHT = 0.3  # against colour, in which looks pool their moves
 
 
@@ -20,15 +20,19 @@ def _add(counts: np.ndarray, index: tuple[np.ndarray, ...]) -> None:
 def control(steering: np.ndarray, traits: np.ndarray) -> np.ndarray:
     """For each look, the mutual information of the action and the way that it moves, in nats.
 
-    A player has many poses, so a look pools its counts with those of like colour and size.
+    A player has many poses, so a rare look borrows counts from those of like colour and size. What chance
+    alone would give is taken off.
     """
+    own = steering.reshape(len(steering), -1).astype(float)
     where = traits[:, :5] * [1, 1, 1, SIZE_WEIGHT, SIZE_WEIGHT]
-    pooled = np.exp(-parsing.distances(where, where)) @ steering.reshape(len(steering), -1)
-    pooled = pooled.reshape(steering.shape)
-    joint = pooled + DOUBT * (steering.sum((0, 2)) > 0)[:, None] + 1e-9
-    joint /= joint.sum((1, 2), keepdims=True)
-    apart = joint.sum(1, keepdims=True) * joint.sum(2, keepdims=True)
-    return (joint * np.log(joint / apart)).sum((1, 2))
+    others = (np.exp(-parsing.distances(where, where)) - np.eye(len(own))).clip(0) @ own
+    borrowed = (ENOUGH - own.sum(1)).clip(0) / (others.sum(1) + 1e-9)
+    counts = (own + borrowed.clip(max=1)[:, None] * others).reshape(steering.shape) + 1e-9
+    total = counts.sum((1, 2))
+    joint = counts / total[:, None, None]
+    actions, ways = joint.sum(2, keepdims=True), joint.sum(1, keepdims=True)
+    freedom = (np.count_nonzero(steering.sum((0, 2))) - 1) * (WAYS - 1)
+    return ((joint * np.log(joint / actions / ways)).sum((1, 2)) - freedom / total).clip(0)
 
 
 def _commonest(counts: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -21,8 +21,8 @@ class Picture(NamedTuple):
 
     book: np.ndarray  # [B]
     runs: Runs
-    key: np.ndarray  # of each run
-    colour: np.ndarray
+    colour: np.ndarray  # of each run
+    inked: np.ndarray  # whether it is anything but empty space
 
 
 class Parts(NamedTuple):
@@ -41,10 +41,13 @@ class Things(NamedTuple):
     traits: np.ndarray  # [things, traits]
 
 
-def picture(library: Book, frames: np.ndarray, book: np.ndarray) -> Picture:
+def picture(library: Book, frames: np.ndarray, book: np.ndarray, space: np.ndarray) -> Picture:
+    """`space` holds two keys of each frame's empty space."""
     runs, colours = regions.find_runs(frames)
     key = books.keys(colours)
-    return Picture(book, runs, key, library.colour_of.take(book.take(runs.frame) * books.KEYS + key))
+    colour = library.colour_of.take(book.take(runs.frame) * books.KEYS + key)
+    inked = (key != space[:, 0].take(runs.frame)) & (key != space[:, 1].take(runs.frame))
+    return Picture(book, runs, colour, inked)
 
 
 def band(boxes: Boxes) -> np.ndarray:
@@ -53,7 +56,7 @@ def band(boxes: Boxes) -> np.ndarray:
 
 def find_parts(library: Book, seen: Picture) -> Parts:
     may_move = library.mobile[seen.book].any(-1)
-    members = np.flatnonzero(may_move.take(seen.runs.frame * COLOURS + seen.colour))
+    members = np.flatnonzero(may_move.take(seen.runs.frame * COLOURS + seen.colour) & seen.inked)
     runs, colour = seen.runs.take(members), seen.colour[members]
     region = regions.label(runs, colour)
     boxes, colour = regions.boxes(runs, region), regions.of_each(region, colour)
@@ -119,10 +122,10 @@ def pixels(seen: Picture, values: np.ndarray) -> np.ndarray:
     return values.repeat(seen.runs.length).reshape(-1, HEIGHT, WIDTH)
 
 
-def cells(seen: Picture, members: np.ndarray, space: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def cells(seen: Picture, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """bool [B, rows, columns]: the cells that show any scenery, and those whose middle an object hides."""
     scenery, hidden = 1, 2
-    kind = (seen.key != space.take(seen.runs.frame)).astype(np.uint8)
+    kind = seen.inked.astype(np.uint8)
     kind[members] = hidden
     kinds = pixels(seen, kind)
     fours = kinds.view(np.uint32).reshape(-1, ROWS, CELL[0], COLUMNS)  # a cell's width in one number

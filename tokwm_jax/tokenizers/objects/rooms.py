@@ -6,6 +6,7 @@ from tokwm_jax.tokenizers.objects import books
 from tokwm_jax.tokenizers.objects.books import ROOMS, SKETCH, Book
 
 KNOWN = 0.3  # the likeness at which a frame is taken for a book's
+FLASH = 0.35  # the share of a room's empty space that a flash fills, in a colour that its scenery lacks
 
 
 def sketch(frames: np.ndarray) -> np.ndarray:
@@ -44,8 +45,17 @@ def find(library: Book, seen: np.ndarray, book: np.ndarray, before: np.ndarray) 
 
 
 def space(library: Book, seen: np.ndarray, book: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """The key of each frame's empty space. In a game that has not been met, it is the commonest."""
-    found = library.space[book, room]
-    for index in np.flatnonzero(book == 0):
+    """Two keys [B, 2] of each frame's empty space: its room's, and that of any flash which lights it up.
+
+    In a game that has not been met, they are both the commonest.
+    """
+    usual, sketches = library.space[book, room], library.sketch[book, room]
+    found, lit = np.stack([usual, usual], 1), (sketches < 0) & (seen != usual[:, None])
+    least = FLASH * (sketches < 0).sum(1)
+    for index in np.flatnonzero(lit.sum(1) > least):
+        counts = np.bincount(seen[index, lit[index]])
+        if counts.max() > least[index] and (sketches[index] == counts.argmax()).mean() < 0.01:
+            found[index, 1] = counts.argmax()
+    for index in np.flatnonzero(library.rooms[book] == 0):
         found[index] = np.bincount(seen[index]).argmax()
     return found

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokwm_jax.tokenizers.objects import books, parsing, regions, rooms
 from tokwm_jax.tokenizers.objects.books import COLOURS, LOOKS, ROOMS, SPRITE, Book
-from tokwm_jax.tokenizers.objects.layout import CELL, REACH
+from tokwm_jax.tokenizers.objects.layout import REACH
 from tokwm_jax.tokenizers.objects.parsing import Parts, Picture, Things
 from tokwm_jax.tokenizers.objects.regions import Boxes
 
@@ -21,13 +21,16 @@ JOINS_FROM, LOOKS_FROM = 384, 768
 MOBILE = 0.015  # the share of its sightings in which a colour must have moved
 PRIOR = 10  # sightings' worth of the colour's share over the whole screen, which each height starts from
 USUALLY = 0.7  # the share of one colour's regions that touch another's, if the two are joined
+RARE = 0.3  # regions a frame, below which all colours that are seldom alone are joined
+FIXTURE = 1 / 3  # the share of the frames studied together in which a fixture has the very same place
 
+PAINTED = 4  # one frame in this many paints its room
 NEW_ROOM, STEADY = 0.75, 0.85  # likenesses: below the first to every room, and above the second to itself
 FINEST, COARSEST = 0.5, 8.0  # squared distances that make a new look, in an empty book and in a full one
 
 
 def add_colours(book: Book, frames: np.ndarray) -> None:
-    """The commonest first, while there is room."""
+    """The commonest first. Once there is no room, a new one stands for the nearest that is known."""
     _, colours = regions.find_runs(frames)
     key = books.keys(colours)
     unmet = book.colour_of[0, key] == 0
@@ -36,6 +39,14 @@ def add_colours(book: Book, frames: np.ndarray) -> None:
         book.colour_of[0, new[index]] = book.colours[0]
         book.palette[0, book.colours[0]] = colours[unmet][example[index]]
         book.colours[0] += 1
+    left = book.colour_of[0, new] == 0
+    apart = parsing.distances(colours[unmet][example[left]], book.palette[0, 1:])
+    book.colour_of[0, new[left]] = 1 + apart.argmin(1)
+
+
+def _places(rows: np.ndarray) -> np.ndarray:
+    """One number for each colour and box."""
+    return np.ravel_multi_index(rows[:, :5].T, (256,) * 5)
 
 
 def have_moved(now: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -43,7 +54,7 @@ def have_moved(now: np.ndarray, before: np.ndarray) -> np.ndarray:
 
     Both edges must shift one way, which those of a region that is eaten away or covered do not.
     """
-    places = [np.ravel_multi_index(rows[:, :5].T, (256,) * 5) for rows in (now, before)]
+    places = _places(now), _places(before)
     fresh, gone = ~np.isin(*places), before[~np.isin(*places[::-1])]
     colour, top, left, bottom, right, area = np.moveaxis(now[fresh, None] - gone, -1, 0)
     near = np.abs([top, left, bottom, right]).max(0, initial=0) <= REACH
@@ -55,17 +66,22 @@ def have_moved(now: np.ndarray, before: np.ndarray) -> np.ndarray:
 
 def count_moves(book: Book, seen: Picture, follows: np.ndarray) -> None:
     """`follows` says of each frame whether it comes straight after the one before."""
-    region = regions.label(seen.runs, seen.colour)
-    boxes, colour = regions.boxes(seen.runs, region), regions.of_each(region, seen.colour)
+    runs, colour = seen.runs.take(seen.inked), seen.colour[seen.inked]
+    region = regions.label(runs, colour)
+    boxes, colour = regions.boxes(runs, region), regions.of_each(region, colour)
     order = np.argsort(boxes.frame, kind="stable")
     order = order[boxes.small[order]]
     rows = np.stack([colour, *boxes[1:]], 1).astype(int)[order]
-    each = np.split(rows, np.searchsorted(boxes.frame[order], np.arange(1, len(follows))))
+    frame = boxes.frame[order]
+    np.add.at(book.sightings[0], (rows[:, 0], parsing.band(Boxes(*rows.T))), follows[frame])
+
+    # A fixture that is uncovered as its neighbour is covered has not moved.
+    _, place, counts = np.unique(_places(rows), return_inverse=True, return_counts=True)
+    loose = counts[place] <= FIXTURE * len(follows)
+    each = np.split(rows[loose], np.searchsorted(frame[loose], np.arange(1, len(follows))))
     for before, now in itertools.compress(itertools.pairwise(each), follows[1:]):
-        where = now[:, 0], parsing.band(Boxes(*now.T))
-        np.add.at(book.sightings[0], where, 1)
-        np.add.at(book.moves[0], where, have_moved(now, before))
-    overall = book.moves.sum(-1, keepdims=True) / (book.sightings.sum(-1, keepdims=True) + 1)
+        np.add.at(book.moves[0], (now[:, 0], parsing.band(Boxes(*now.T))), have_moved(now, before))
+    overall = (book.moves.sum(-1, keepdims=True) + 0.5) / (book.sightings.sum(-1, keepdims=True) + 1)
     book.mobile[...] = (book.moves + PRIOR * overall) / (book.sightings + PRIOR) > MOBILE
     book.mobile[0, 0] = False
 
@@ -74,10 +90,14 @@ def count_contacts(book: Book, parts: Parts) -> None:
     first, second = regions.touching(parts.boxes)
     met = np.zeros((len(parts.colour), COLOURS), np.int32)
     met[np.arange(len(met)), parts.colour] = met[first, parts.colour[second]] = met[second, parts.colour[first]] = 1
+    met[:, 0] = met.sum(1) == 1
     for colour in np.unique(parts.colour):
         book.contacts[0, colour] += met[parts.colour == colour].sum(0)
-    usually = book.contacts[0] > USUALLY * book.contacts[0].diagonal()[:, None]
-    book.joined[0] = usually | usually.T | np.eye(COLOURS, dtype=bool)
+    sightings, alone = book.contacts[0].diagonal(), book.contacts[0, :, 0]
+    usually = book.contacts[0] > USUALLY * sightings[:, None]
+    # A sprite that runs through many colours shows each pair too seldom for that.
+    fragment = (alone <= (1 - USUALLY) * sightings) & (sightings < RARE * book.age[0])
+    book.joined[0] = usually | usually.T | np.outer(fragment, fragment) | np.eye(COLOURS, dtype=bool)
 
 
 def add_room(book: Book, stretch: np.ndarray) -> None:
@@ -94,18 +114,14 @@ def add_room(book: Book, stretch: np.ndarray) -> None:
         book.rooms[0] += 1
 
 
-def paint(book: Book, seen: Picture, things: Things, frames: np.ndarray) -> None:
-    """Gives each room's backdrop the cells that it lacks, where no object lies over them."""
-    sketch = rooms.sketch(frames)
-    room = rooms.find(book, sketch, seen.book, np.zeros(len(frames), int))
+def paint(book: Book, seen: Picture, things: Things, sketch: np.ndarray, room: np.ndarray) -> None:
+    """Gives each room's backdrop the pixels of scenery that it lacks, where no object lies over them."""
     fits = rooms.likeness(sketch, book.sketch[0, room], book.space[0, room]) >= rooms.KNOWN
-    filled, _ = parsing.cells(seen, things.members, book.space[0, room])
-    covered = np.isin(np.arange(len(seen.colour)), things.members, kind="table")
+    covered = np.isin(np.arange(len(seen.colour)), things.members, kind="table") | ~seen.inked
     colours = parsing.pixels(seen, np.where(covered, 0, seen.colour))
-    for frame in np.flatnonzero(fits):
+    for frame in np.flatnonzero(fits)[::PAINTED]:
         backdrop = book.backdrop[0, room[frame]]
-        wanted = filled[frame].repeat(CELL[0], 0).repeat(CELL[1], 1) & (backdrop == 0)
-        np.copyto(backdrop, colours[frame], where=wanted)
+        np.copyto(backdrop, colours[frame], where=backdrop == 0)
 
 
 def add_looks(book: Book, seen: Picture, things: Things) -> None:
@@ -140,13 +156,15 @@ def study(book: Book, stretches: np.ndarray, first: np.ndarray) -> None:
     add_colours(book, frames)
     for stretch in stretches:
         add_room(book, stretch)
-    seen = parsing.picture(book, frames, np.zeros(len(frames), np.int32))
+    sketch, zeros = rooms.sketch(frames), np.zeros(len(frames), np.int32)
+    room = rooms.find(book, sketch, zeros, zeros)
+    seen = parsing.picture(book, frames, zeros, rooms.space(book, sketch, zeros, room))
     count_moves(book, seen, follows.ravel())
     if book.age[0] >= JOINS_FROM:
         parts = parsing.find_parts(book, seen)
         count_contacts(book, parts)
     if book.age[0] >= LOOKS_FROM:
         things = parsing.find_things(book, seen, parts)
-        paint(book, seen, things, frames)
+        paint(book, seen, things, sketch, room)
         add_looks(book, seen, things)
     book.age[0] += len(frames)

@@ -47,10 +47,13 @@ def _costs(library: Book, book: np.ndarray, before: Objects, found: Found) -> np
     cost[pair] = np.minimum(apart + 3 * np.abs(was - now).sum(1) + before.unseen[own], TOO_UNLIKE)
 
     # The first slot takes the nearest thing that may be the player, before any other slot and however far.
+    # One that has long been idle comes last, since it may be a second player's, or an ornament.
     control = library.control[book[:, None], found.look]
     least = np.maximum(CONTROL_IN_FRAME * control.max(1), CONTROL_IN_BOOK * library.control[book].max(1))
     may_be = control > least[:, None]
-    nearest = np.where(may_be, cost[:, 0] + 0.01 * (np.abs(down[:, 0]) + np.abs(across[:, 0])), np.inf)
+    idle = ((down == 0) & (across == 0) & (before.still == layout.LONG_STILL)[..., None]).any(1)
+    far = cost[:, 0] + 0.01 * (np.abs(down[:, 0]) + np.abs(across[:, 0]))
+    nearest = np.where(may_be, far + 2 * TOO_UNLIKE * idle, np.inf)
     frames = np.flatnonzero(may_be.any(1))
     cost[frames, 0] = cost[frames, :, nearest[frames].argmin(1)] = TOO_UNLIKE
     cost[frames, 0, nearest[frames].argmin(1)] = 0
@@ -93,11 +96,11 @@ def follow(library: Book, frames: np.ndarray, tokens: np.ndarray, first: np.ndar
     room = rooms.find(library, sketch, book, earlier.room)
     goes_on = ~first & (book == earlier.book)
 
-    seen = parsing.picture(library, frames, book)
+    seen = parsing.picture(library, frames, book, rooms.space(library, sketch, book, room))
     things = parsing.find_things(library, seen, parsing.find_parts(library, seen))
     look = parsing.name(library, seen, things)
     members = things.members[look[things.thing] > 0]
-    filled, hidden = parsing.cells(seen, members, rooms.space(library, sketch, book, room))
+    filled, hidden = parsing.cells(seen, members)
 
     remembered = earlier.scenery * goes_on[:, None, None]
     scenery = layout.from_cells(filled, np) | layout.from_cells(hidden, np) & remembered
