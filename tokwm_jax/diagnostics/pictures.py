@@ -11,7 +11,8 @@ COLUMNS = 8
 
 def save(strips: Mapping[str, Sequence[np.ndarray]], path: Path) -> None:
     """Under each title, rows [COLUMNS, height, width, 3] of values in [0, 1]."""
-    height = sum(0.35 + 1.35 * len(rows) for rows in strips.values())
+    tall = [len(rows) * np.divide(*rows[0].shape[1:3]) for rows in strips.values()]
+    height = sum(0.35 + 1.35 * rows for rows in tall)
     figure = Figure(figsize=(11, height), layout="constrained")
     for axes, (title, rows) in zip(
         figure.subplots(len(strips), squeeze=False)[:, 0], strips.items(), strict=True

@@ -149,7 +149,7 @@ class ModelLearner:
         heads = (
             self.config.reward_weight * means["reward_loss"] + self.config.done_weight * means["done_loss"]
         )
-        return means["token_loss"] + heads
+        return self.networks.family.token_weight * means["token_loss"] + heads
 
     def loss(self, terms: Metrics, weights: Array) -> tuple[Array, Metrics]:
         means = {name: devices.masked_mean(term, weights) for name, term in terms.items()}

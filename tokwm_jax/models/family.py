@@ -37,6 +37,7 @@ class Family:
     fixed_parts: tuple[str, ...] = ()  # the same, but they follow from the tokenizer and never train
     own_loss_every = 1  # `own_loss` gets one window in this many
     draws = 0  # random numbers that its `NextFrame` takes to draw a frame, if not one for each token
+    token_weight = 1.0  # of Eq. 9's mean over a frame's tokens
     attention = NO_ATTENTION  # the kernel that it uses
 
     def __init__(

@@ -75,6 +75,11 @@ def _clamp_gradient(low: float, high: float, x: Array, gradient: Array) -> tuple
 clamp.defvjp(lambda x, low, high: (jnp.clip(x, low, high), x), _clamp_gradient)
 
 
+def squash(x: Array) -> Array:
+    """Into (-1, 1), more gently than tanh."""
+    return x / (1 + jnp.abs(x))
+
+
 def embedding_init(width: int) -> nn.initializers.Initializer:
     """Rows of about unit length."""
     return nn.initializers.normal(width**-0.5)

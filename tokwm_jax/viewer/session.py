@@ -9,7 +9,7 @@ from tokwm_jax.core.types import Env, EnvOptions, Game, Task
 from tokwm_jax.method.simulator import Forecast, Simulator
 from tokwm_jax.viewer import video
 
-SIDE, MARGIN, LINE = video.SIDE, 12, 20
+MARGIN, LINE = 12, 20
 FONT = ImageFont.load_default(14)
 
 
@@ -71,24 +71,22 @@ class Session:
             f"Predicted reward {reward:z.2f}     termination {termination:.1%}     value {value:z.1f}",
             *notes,
         ]
-        top = MARGIN + LINE + 2
-        image = Image.new(
-            "RGB", (2 * SIDE + 3 * MARGIN, top + SIDE + 2 * MARGIN + LINE * len(lines)), "#202020"
-        )
+        real, dreamed = video.enlarged(self.frame), video.enlarged(self.decoded()[1])
+        top, (height, width) = MARGIN + LINE + 2, real.shape[:2]
+        image = Image.new("RGB", (2 * width + 3 * MARGIN, top + height + 2 * MARGIN + LINE * len(lines)), "#202020")
         draw = ImageDraw.Draw(image)
-        dreamed = self.decoded()[1]
         panels = {
-            f"Real: score {self.score:,g}": self.frame,
+            f"Real: score {self.score:,g}": real,
             f"Dream: {self.age} steps on, score {self.dreamed_score:z,.1f}": dreamed,
         }
         for index, (title, frame) in enumerate(panels.items()):
-            left = MARGIN + index * (SIDE + MARGIN)
+            left = MARGIN + index * (width + MARGIN)
             if index == self.dreaming:
-                draw.rectangle((left - 2, top - 2, left + SIDE + 1, top + SIDE + 1), "#E69F00")
-            image.paste(Image.fromarray(video.enlarged(frame)), (left, top))
+                draw.rectangle((left - 2, top - 2, left + width + 1, top + height + 1), "#E69F00")
+            image.paste(Image.fromarray(frame), (left, top))
             draw.text((left, MARGIN), title, "white", FONT)
         for index, line in enumerate(lines):
             draw.text(
-                (MARGIN, top + SIDE + MARGIN + LINE * index), line, "white" if index < 2 else "#aaaaaa", FONT
+                (MARGIN, top + height + MARGIN + LINE * index), line, "white" if index < 2 else "#aaaaaa", FONT
             )
         return np.asarray(image)

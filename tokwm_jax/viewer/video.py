@@ -11,16 +11,17 @@ import numpy as np
 from PIL import Image
 
 from tokwm_jax.core.errors import InputError, RunError
-from tokwm_jax.core.types import FRAME_SHAPE
+from tokwm_jax.core.types import CONSOLE_SHAPE, FRAME_SHAPE
 
 RATE = 15  # frames a second: Atari's 60, at a frame skip of 4
 ZOOM = 4
 EXTRA = 'pip install ".[play]" in the clone'
-SIDE = ZOOM * FRAME_SHAPE[0]  # whatever the frame's own size
+SIDE = ZOOM * FRAME_SHAPE[0]  # whatever the frame's own size, unless it is the console's
 
 
 def enlarged(frame: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.NEAREST))
+    height, width = (2 * side for side in frame.shape[:2]) if frame.shape == CONSOLE_SHAPE else (SIDE, SIDE)
+    return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.NEAREST))
 
 
 def check(path: Path) -> None:

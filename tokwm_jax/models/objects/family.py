@@ -41,6 +41,7 @@ class ObjectFamily(Family):
         super().__init__(ObjectModel(config.model, dtype), ObjectPolicy(config.policy, dtype), context=1)
         self.active = config.model.active
         self.draws = FRAME_DRAWS + OBJECT_DRAWS * self.active
+        self.token_weight = tokenizer.tokens / self.active  # a mean over the objects, since few tokens change
 
     def init_own(self, key: Key) -> dict[str, Tree]:
         return jax.tree.map(jnp.asarray, self.fixed(books.blank()._asdict()))

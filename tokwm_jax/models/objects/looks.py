@@ -10,7 +10,7 @@ from tokwm_jax.tokenizers.objects.books import BOOKS, LOOKS, TRAITS
 
 MARKS = 10  # random numbers of each look's own, by which a dense layer can tell it from its likes
 FEATURES = TRAITS + MARKS
-USUAL_TRAITS = np.array([4, 4, 4, 3, 3] + [0.5] * 9, np.float32)
+USUAL_TRAITS = np.array([4, 4, 4, 3, 3] + [0.5] * 9 + [4, 3], np.float32)
 NEVER = -1e4  # a logit
 
 

@@ -17,7 +17,8 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.models.objects import scenery
 from tokwm_jax.models.objects.looks import NEVER
 from tokwm_jax.models.objects.moves import Move
-from tokwm_jax.models.objects.sight import Sight, of_slots, squash, with_slots
+from tokwm_jax.models.objects.sight import Sight, of_slots, with_slots
+from tokwm_jax.nets.layers import squash
 from tokwm_jax.tokenizers.objects import layout
 from tokwm_jax.tokenizers.objects.layout import HEIGHT, REACH, SLOTS, TOKENS, WIDTH, Objects, Sighting
 

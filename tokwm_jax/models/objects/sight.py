@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array
 
 from tokwm_jax.models.objects import scenery
+from tokwm_jax.models.objects.courses import courses
 from tokwm_jax.models.objects.looks import Looks
 from tokwm_jax.nets.conditioner import Film
+from tokwm_jax.nets.layers import squash
 from tokwm_jax.tokenizers.objects import layout
 from tokwm_jax.tokenizers.objects.layout import HEIGHT, SLOTS, Objects, Scene
 
@@ -31,13 +33,9 @@ class Sight(NamedTuple):
     slots: Array
     objects: Objects
     look: Array  # [B, T, active, features]
-    own: Array  # the same: how it has moved, and how the player lies from it
+    own: Array  # the same: how it has moved, how the player lies from it, and its course
     target: Array  # [B, T, active, RELATIONS]: see `relate`
     source: Array
-
-
-def squash(x: Array) -> Array:
-    return x / (1 + jnp.abs(x))
 
 
 def waves(y: Array, x: Array) -> Array:
@@ -93,7 +91,8 @@ def with_slots(words: Array, slots: Array, new: Array) -> Array:
 
 def sight(looks: Looks, film: Film, tokens: Array, active: int) -> Sight:
     scene = layout.split(tokens.astype(jnp.int32))
-    _, slots = jax.lax.top_k(-urgency(layout.unpack(scene.words)).astype(jnp.float32), active)
+    every = layout.unpack(scene.words)
+    _, slots = jax.lax.top_k(-urgency(every).astype(jnp.float32), active)
     each = layout.unpack(of_slots(scene.words, slots))
     look = looks.features[scene.book[..., None], each.look]
 
@@ -106,6 +105,7 @@ def sight(looks: Looks, film: Film, tokens: Array, active: int) -> Sight:
     is_player = jnp.broadcast_to(np.arange(active) == 0, each.look.shape)
     states = [each.unseen / 2, each.unseen > 0, each.still / 8, each.still % 2, each.age / 2, each.age == 0]
     flags = jnp.stack([*states, each.cleared, each.changed, is_player], -1).astype(jnp.float32)
-    own = jnp.concatenate([moves / 6, squash(moves), flags, relate(target, source[..., :1, :])], -1)
+    ahead = courses(each, every, looks.features[scene.book[..., None], every.look, :5])
+    own = jnp.concatenate([moves / 6, squash(moves), flags, relate(target, source[..., :1, :]), ahead], -1)
     strips = scenery.doubled(scene.scenery)
     return Sight(film, looks, scene, strips, slots, each, look, own, target, source)

@@ -21,7 +21,7 @@ BANDS = HEIGHT // BAND + 1
 SKETCH = np.s_[:, 3::6, 1::8]  # the pixels of a batch of frames by which a room is known
 SKETCHED = len(range(3, HEIGHT, 6)) * len(range(1, WIDTH, 8))
 SPRITE = (48, 40)  # pixels that are kept of a look, around its centre
-TRAITS = 14  # of an object: its mean colour, its height and width, and its outline on a 3 x 3 grid
+TRAITS = 16  # of an object: its mean colour, height and width, outline on a 3 x 3 grid, area and grain
 WAYS = 9  # of moving: the signs of a move down and across
 SUCCESSORS, NEWBORNS = 8, 32  # the looks among which a dream chooses, for an object and for a birth
 

@@ -87,7 +87,8 @@ def find_things(library: Book, seen: Picture, parts: Parts) -> Things:
         traits[:, channel] = mean(colours[:, channel]) / 32
     traits[:, 3], traits[:, 4] = 1.2 * np.sqrt(height), 1.5 * np.sqrt(width)
     distinct = np.minimum(height * width / 80, 1)  # a few pixels have no outline to speak of
-    traits[:, 5:] = _outline(runs, thing, boxes) * (4.5 * distinct / boxes.area)[:, None]
+    traits[:, 5:14] = _outline(runs, thing, boxes) * (4.5 * distinct / boxes.area)[:, None]
+    traits[:, 14], traits[:, 15] = 0.7 * np.sqrt(boxes.area), np.sqrt(np.bincount(thing))
     return Things(parts.members, thing, boxes.frame, y, x, traits)
 
 

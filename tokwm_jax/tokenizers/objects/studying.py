@@ -26,7 +26,7 @@ FIXTURE = 1 / 3  # the share of the frames studied together in which a fixture h
 
 PAINTED = 4  # one frame in this many paints its room
 NEW_ROOM, STEADY = 0.75, 0.85  # likenesses: below the first to every room, and above the second to itself
-FINEST, COARSEST = 0.5, 8.0  # squared distances that make a new look, in an empty book and in a full one
+FINEST, COARSEST = 0.4, 10.0  # squared distances that make a new look, in an empty book and in a full one
 
 
 def add_colours(book: Book, frames: np.ndarray) -> None:
