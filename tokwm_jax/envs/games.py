@@ -68,11 +68,16 @@ def load(name: str, frame: tuple[int, int, int] | None = None) -> Game:
 
 
 def frame_shape(names: Sequence[str], console: bool = False) -> tuple[int, int, int]:
-    """The one that all these games show. With `console`, Atari's is its own screen if no other is there."""
-    if console and not any(_split(name)[0] for name in names):
+    """The one that all these games show. `console` asks for Atari's own screen, which objects are read from."""
+    if console and (others := [name for name in names if _split(name)[0]]):
+        raise InputError(
+            f"tokenizer.kind=objects cannot read {others[0]}, because it needs Atari's own screen and its few "
+            "flat colours; use tokenizer.kind=patches"
+        )
+    if console:
         return CONSOLE_SHAPE
-    first, *others = (SUITES[_split(name)[0]].frame for name in names)
-    for name, shape in zip(names[1:], others, strict=True):
+    first, *shapes = (SUITES[_split(name)[0]].frame for name in names)
+    for name, shape in zip(names[1:], shapes, strict=True):
         if shape != first:
             raise InputError(
                 f"a run's games must share a frame size; {names[0]} has {first} and {name} {shape}"

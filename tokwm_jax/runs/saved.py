@@ -9,7 +9,7 @@ import numpy as np
 
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError, unknown
-from tokwm_jax.core.types import Agent, Game, Task, Tree
+from tokwm_jax.core.types import CONSOLE_SHAPE, Agent, Game, Task, Tree
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained, world
 from tokwm_jax.method.experts import Dreaming
@@ -47,7 +47,7 @@ class Saved(NamedTuple):
         name, config = games.canonical_name(typed), self.config
         if name in config.distinct_games:
             return self.game(name)
-        games.frame_shape([*config.games, name])
+        games.frame_shape([*config.games, name], config.frame == CONSOLE_SHAPE)
         games.check([name], config.env.picture)
         agents.require_agnostic(self.agent, name)
         if self.seen and name not in self.seen and not kinds.make(config).knows_unseen_games:

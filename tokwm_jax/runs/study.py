@@ -15,7 +15,7 @@ from tokwm_jax.core import devices, limits, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import agents, parts, trust, workdir
+from tokwm_jax.runs import agents, parts, trust, suitability, workdir
 from tokwm_jax.runs.config import Config, resolve, values
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runs.studies import STUDIES
@@ -65,6 +65,7 @@ class Job(NamedTuple):
         try:
             names = config.pretraining_games if self.pretrains else config.scored_games
             games.check(names, config.env.picture)
+            suitability.check(config, config.pretraining_games if self.pretrains else config.games)
             if not self.pretrains and config.agent not in agents.NAMES:
                 agents.build(config, [games.load(name, config.frame) for name in config.distinct_games])
         except InputError as error:

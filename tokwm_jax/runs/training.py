@@ -27,7 +27,7 @@ from tokwm_jax.method.pretraining import Pretrainer, tokenized
 from tokwm_jax.method.simulator import Simulator
 from tokwm_jax.protocol.collect import collect_random
 from tokwm_jax.protocol.driver import ClipMaker, Driver, Past
-from tokwm_jax.runs import agents, growth, own_data, parts, plan, saved, workdir
+from tokwm_jax.runs import agents, growth, own_data, parts, plan, saved, suitability, workdir
 from tokwm_jax.runs.config import Config, refuse_retired
 from tokwm_jax.runtime import checkpoint, compiling, files, hosts, tracking
 from tokwm_jax.runtime.checkpoint import Checkpoints
@@ -103,6 +103,8 @@ class Training:
         # The user's own games and agent are tried now, so that a faulty one claims no folder.
         played = (config.scored_games if online else ()) + (config.pretraining_games if own else ())
         self.trials = games.check(played, config.env.picture)
+        if not (folder / ("config.json" if online else "pretrain/config.json")).exists():
+            suitability.check(config, (config.games if online else ()) + (config.pretraining_games if own else ()))
         if own or agents.needs_pretraining(config):
             parts.check(config, online and agents.has_world_model(config))
         if online and config.agent not in agents.NAMES:

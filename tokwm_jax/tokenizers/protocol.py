@@ -135,6 +135,13 @@ class Tracker(Tokenizer):
     All that it carries from frame to frame is in the tokens. Before any frame, they are all 0.
     """
 
+    most_games: int
+
+    @staticmethod
+    @abc.abstractmethod
+    def objection(frames: np.ndarray) -> str | None:
+        """Why it could not read the game that showed these frames [T, *frame], if it could not."""
+
     @abc.abstractmethod
     def follow(self, weights: Tree, frames: np.ndarray, before: np.ndarray, first: np.ndarray) -> np.ndarray:
         """int32 [B, K], from frames [B, *frame], the tokens before them, and whether an episode begins."""

@@ -156,18 +156,25 @@ class NextScene(NamedTuple):
         objects, before, after = self.seen.objects, layout.unpack(self.seen.scene.words), layout.unpack(words)
         new = _first((before.look == 0) & (after.look > 0) & (np.arange(SLOTS) > 0))
         born, (look, y, x) = new.any(-1), (_pick(new, field) for field in after[:3])
-        apart = jnp.where(objects.look > 0, abs(objects.y - y[..., None]) + abs(objects.x - x[..., None]), 999)
-        apart = jnp.append(apart, jnp.full_like(apart[..., :1], REACH), -1)
-        marked = _first(apart == apart.min(-1, keepdims=True)) & born[..., None]
-        whether = _cross_entropy(_or_none(self.bears), jnp.append(marked, ~born[..., None], -1))
+        chances = jax.nn.log_softmax(_or_none(self.bears))
 
-        parent, parent_y, parent_x = self._parent(marked)
-        choices, logits = self._child_looks(parent)
-        down, across = self._child_place(parent, look)
-        what = _cross_entropy(logits, (choices == look[..., None]) & (choices > 0))
-        where = _cross_entropy(down, _is((y - parent_y) % HEIGHT, HEIGHT))
-        where += _cross_entropy(across, _is((x - parent_x) % WIDTH, WIDTH))
-        return whether + BIRTH_WEIGHT * born * (what + where)
+        def log_chance(marked: Array) -> Array:
+            parent, parent_y, parent_x = self._parent(marked)
+            choices, logits = self._child_looks(parent)
+            down, across = self._child_place(parent, look)
+            what = _cross_entropy(logits, (choices == look[..., None]) & (choices > 0))
+            where = _cross_entropy(down, _is((y - parent_y) % HEIGHT, HEIGHT))
+            where += _cross_entropy(across, _is((x - parent_x) % WIDTH, WIDTH))
+            return _pick(marked, chances[..., :-1]) - what - where
+
+        # Nothing says who the parent was. It is the player, the nearest other object, or none.
+        count = self.bears.shape[-1]
+        apart = jnp.where(objects.look > 0, abs(objects.y - y[..., None]) + abs(objects.x - x[..., None]), 999)
+        nearest = 1 + apart[..., 1:].argmin(-1)
+        parents = _is(jnp.stack([0 * nearest, nearest, 0 * nearest + count - 1]), count)
+        this = jax.nn.logsumexp(jax.vmap(log_chance)(parents), 0)
+        some = jax.nn.logsumexp(chances[..., :-1], -1)
+        return -jnp.where(born, some + BIRTH_WEIGHT * (this - some), chances[..., -1])
 
     def surprise(self, tokens: Array) -> Array:
         """The frame's loss, shared evenly among its tokens: [B, T, K]. After a cut, only the cut counts."""

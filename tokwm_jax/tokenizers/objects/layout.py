@@ -17,7 +17,7 @@ ROWS, COLUMNS = HEIGHT // CELL[0], WIDTH // CELL[1]
 STRIPS = ROWS // BITS  # a token of scenery is a strip of 15 cells, from its lowest bit down the screen
 
 SLOTS = 48  # the first is the player's
-REACH = 24  # the longest move, in pixels
+REACH = 30  # the longest move, in pixels
 MEMORY = 3  # steps for which an object that does not show keeps its slot
 LONG_STILL = 15  # the most that `Objects.still` counts
 

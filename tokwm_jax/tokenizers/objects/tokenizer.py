@@ -8,7 +8,7 @@ from jax import Array
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import CONSOLE_SHAPE, Key, Tree, Values
 from tokwm_jax.tokenizers.config import TokenizingConfig
-from tokwm_jax.tokenizers.objects import books, drawing, habits, layout, studying, tracking
+from tokwm_jax.tokenizers.objects import books, drawing, habits, layout, studying, suitability, tracking
 from tokwm_jax.tokenizers.objects.books import BOOKS, Book
 from tokwm_jax.tokenizers.protocol import RandomPlay, Stretches, Tracker, to_unit
 
@@ -46,13 +46,10 @@ def _studied(library: Book, index: int, play: Stretches, tokens: np.ndarray, loo
 
 class ObjectTracker(Tracker):
     tokens, codes, frame = layout.TOKENS, 2**layout.BITS, CONSOLE_SHAPE
+    most_games, objection = BOOKS - 1, staticmethod(suitability.objection)
 
     def __init__(self, config: TokenizingConfig) -> None:
-        if config.frame != CONSOLE_SHAPE:
-            raise InputError(
-                "tokenizer.kind=objects reads Atari's own screen, in its few flat colours; "
-                "for other games use tokenizer.kind=patches or vqvae"
-            )
+        """It has no settings."""
 
     def init(self, key: Key, games: int) -> dict[str, Tree]:
         return jax.tree.map(jnp.asarray, books.blank())._asdict()

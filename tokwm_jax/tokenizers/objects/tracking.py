@@ -10,6 +10,7 @@ from tokwm_jax.tokenizers.objects.books import Book
 from tokwm_jax.tokenizers.objects.layout import CELL, REACH, SLOTS, Objects, Scene, Sighting
 
 TOO_UNLIKE = 40.0  # the cost, in pixels, at which a thing is no longer taken for a slot's object
+RECOLOURED = 14.0  # the most that another colour adds, since some sprites run through many
 NEAR = 14  # pixels, within which an object is held to have cleared a cell
 LOCAL = 60  # more cells than this do not change by an object's touch
 CUT = 300  # cells that change at a cut, beyond three times the game's usual number
@@ -44,7 +45,9 @@ def _costs(library: Book, book: np.ndarray, before: Objects, found: Found) -> np
     own = frame, slot
     was, now = (library.traits[book[frame], look, :5] for look in (before.look[own], found.look[frame, thing]))
     apart = np.abs(down[pair] - before.dy[own] / 2) + np.abs(across[pair] - before.dx[own] / 2)
-    cost[pair] = np.minimum(apart + 3 * np.abs(was - now).sum(1) + before.unseen[own], TOO_UNLIKE)
+    unlike = 3 * np.abs(was - now)
+    colour, size = np.minimum(unlike[:, :3].sum(1), RECOLOURED), unlike[:, 3:].sum(1)
+    cost[pair] = np.minimum(apart + colour + size + before.unseen[own], TOO_UNLIKE)
 
     # The first slot takes the nearest thing that may be the player, before any other slot and however far.
     # One that has long been idle comes last, since it may be a second player's, or an ornament.
