@@ -62,6 +62,7 @@ class Workloads(MethodSteps):
         """`tree` with likely values in the place of its shapes, which it tells apart by their names."""
         rng = np.random.default_rng(0)
         counts = {"tokens": self.networks.tokenizer.codes, "action": NUM_ACTIONS, "game": len(self.legal)}
+        constants = {"weight": 1, "log_prob": -np.log(NUM_ACTIONS), "discount": self.config.imagine.discount}
 
         def draw(name: str, leaf: Any) -> Any:
             field = name.rpartition(".")[2]
@@ -71,8 +72,8 @@ class Workloads(MethodSteps):
                 return rng.integers(counts.get(field, 256), size=leaf.shape, dtype=leaf.dtype)
             if leaf.dtype == bool or field == "reward":
                 return rng.random(leaf.shape) < (0.5 if field == "known" else 0.02)
-            if field in ("weight", "log_prob"):
-                return 1 if field == "weight" else -np.log(NUM_ACTIONS)
+            if field in constants:
+                return constants[field]
             return _random_weight(rng, name, leaf.shape)
 
         def fill(path: tuple[Any, ...], leaf: Any) -> Any:
@@ -93,7 +94,7 @@ class Workloads(MethodSteps):
         return flops.count(step.function, *step.arguments)
 
     def starts(self, batch: int | None = None) -> Tree:
-        return rows(self.policy_batch()[0], batch or self.config.imagine.batch)
+        return rows(self.policy_batch()[0].batch, batch or self.config.imagine.batch)
 
     def _noise(self, batch: int, horizon: int | None, draws: int) -> np.ndarray:
         shape = (batch, horizon or self.config.imagine.horizon, draws)

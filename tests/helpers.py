@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from tests import console
 from tokwm_jax.core import devices, replay, streams
 from tokwm_jax.core.types import FRAME_SHAPE, NUM_ACTIONS, Game, Step
 from tokwm_jax.method import adapters, pretrained
@@ -40,6 +41,7 @@ def family_config(name, **changes):
             "tokenizer.kind": "patches",
             "model.history": 4,
         },
+        "objects": {"games": "Pong,Breakout", "tokenizer.kind": "objects", "model.active": 4},
         "tracks": {"tokenizer.kind": "tracks", "model.history": 4},
         "recurrent": {"model.kind": "examples.own_model:make"},
     }
@@ -53,11 +55,18 @@ def random_weights(networks):
     )
     if "codes" in model:
         model["codes"]["used"][:] = True
+    if "looks" in model:
+        model |= networks.family.fixed(console.learned())
+        model["reward_head"]["output"]["bias"] += 3  # it starts by expecting next to nothing
     return jax.device_put((model, policy))
 
 
 def random_play(networks, batch, length, seed=0):
-    return random_windows(batch, length, networks.tokenizer.codes, seed, networks.tokenizer.tokens)
+    windows = random_windows(batch, length, networks.tokenizer.codes, seed, networks.tokenizer.tokens)
+    if networks.tracker:  # most numbers are no frame of objects
+        play = console.stretches(0, batch, length, np.random.default_rng(seed))
+        windows.rows.tokens[:] = networks.tracker.follow_along(console.learned(), play.frames, play.first)
+    return windows
 
 
 def make_agent(config, games):

@@ -13,7 +13,7 @@ from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState
 from tokwm_jax.envs import games
 from tokwm_jax.method.model_learning import ModelBatch, ModelState
-from tokwm_jax.method.objectives import Model
+from tokwm_jax.method.objectives import Discounted, Model
 from tokwm_jax.method.policy_learning import PolicyState
 from tokwm_jax.method.real_transitions import RealBatch
 from tokwm_jax.runs import agents
@@ -36,8 +36,9 @@ def updates():
         params.frozen,
         KEY,
     )
+    played = RealBatch(random_windows(4, 9, 32), np.full((4, 5), -1.5))
     policy, policy_metrics, sigma = devices.parallel(agent.policy_learner.step)(
-        own((random_windows(8, 4, 32), RealBatch(random_windows(4, 9, 32), np.full((4, 5), -1.5)))),
+        own((Discounted(random_windows(8, 4, 32), np.linspace(0.8, 0.99, 8)), Discounted(played, None))),
         PolicyState(params.policy, optimisers.policy),
         Model(params.frozen, params.plastic, params.scale),
         np.float32(0),

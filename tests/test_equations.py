@@ -174,6 +174,17 @@ def test_hinge_and_gate():
     assert_allclose(gate, [0.5, 1.4, 1.4, 2], rtol=1e-6)
 
 
+def test_a_dream_that_may_be_lost_ends_on_the_critics_word_and_a_row_has_its_own_discount():
+    """With a chance of 1/4 the first step is lost, and is then worth what the critic said of its start."""
+    config = PolicyLearningConfig(discount=0.99, trace_decay=1.0)
+    decision = decisions.Decision(jnp.zeros((1, 3, 2)), A([[2.0, 4, 8]]), jnp.zeros((1, 3)))
+    dream = A([[0, 0]]), A([[1.0, 3]]), A([[0.0, 0]]), jnp.ones((1, 2), bool), None
+    dreams = actor_critic.judge(config, decision, *dream, lost=A([[0.25, 0]]), discount=A([0.5]))
+    later = 3 + 0.5 * 8
+    assert_allclose(dreams.returns, [[0.25 * 2 + 0.75 * (1 + 0.5 * later), later]])
+    assert_allclose(dreams.weights, [[1, 0.75 * 0.5]])
+
+
 def test_eq10_to_14_together():
     """One rollout, absorbed at its second step. Its third step and the bootstrap must count for nothing."""
     config = PolicyLearningConfig(discount=0.8, trace_decay=0.5, entropy_target=1.0, actor_weight=0.3)

@@ -14,11 +14,12 @@ from tokwm_jax.method import adapters, imagination, objectives
 from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_learning import PolicyLearner, PolicyState
+from tokwm_jax.models.objects.next_scene import NextScene
 from tokwm_jax.runtime import checkpoint
 
 pytestmark = pytest.mark.slow
 
-FAMILIES = ("sequence", "grid", "tracks", "recurrent")
+FAMILIES = ("sequence", "grid", "objects", "tracks", "recurrent")
 BATCH, LENGTH = 3, 12
 LEGAL = np.ones((BATCH, 18), bool)
 
@@ -41,7 +42,8 @@ def built(name, precision="float32"):
 
 def numbers(outputs):
     prediction, decision = outputs
-    chances = jax.nn.softmax(prediction.token_logits)
+    frame = prediction.frame
+    chances = frame.moving if isinstance(frame, NextScene) else jax.nn.softmax(prediction.token_logits)
     return [np.asarray(x) for x in (chances, prediction.reward, prediction.done_logit, *decision)]
 
 
@@ -51,7 +53,7 @@ def test_a_dream_step_by_step_is_what_one_pass_would_draw(name):
     known = networks.lead_in + networks.family.context
     horizon = LENGTH + 1 - known
     start = random_play(networks, BATCH, known)
-    noise = np.random.default_rng(0).random((BATCH, horizon, 1 + networks.tokenizer.tokens), np.float32)
+    noise = np.random.default_rng(0).random((BATCH, horizon, 1 + networks.draws), np.float32)
     dream = jax.jit(lambda: imagination.imagine(networks, model, policy, start, LEGAL, noise))()
     assert np.ptp(dream.reward) > 0.01 and (dream.tokens[:, 1:] != dream.tokens[:, :-1]).any()
 

@@ -117,7 +117,9 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole():
             objectives.Model(params.frozen, params.plastic, params.scale),
         )
         step = devices.parallel(agent.policy_learner.step)
-        state, *rest = step((random_windows(8, 4, 32),), *given, np.float32(0), KEY)
+        state, *rest = step(
+            (objectives.Discounted(random_windows(8, 4, 32), None),), *given, np.float32(0), KEY
+        )
         return checkpoint.named_arrays((model.optimiser, metrics, state.optimiser, rest))
 
     whole, pieces = moments(0), moments(3)

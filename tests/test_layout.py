@@ -57,7 +57,7 @@ def test_no_import_goes_in_a_circle():
     assert order.index("core.errors") < order.index("runs.config") < order.index("api")
 
 
-@pytest.mark.parametrize("family", ["paper", "grid", "tracks"])
+@pytest.mark.parametrize("family", ["paper", "grid", "objects", "tracks"])
 def test_only_its_own_layer_imports_a_family(family):
     users = [name for name in MODULES if any(x.startswith(f"models.{family}.") for x in imported_by(name))]
     assert users and all(name.startswith("models.") for name in users)

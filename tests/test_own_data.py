@@ -12,7 +12,7 @@ import pytest
 from tests.helpers import COUNTING, tiny
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import EnvOptions
+from tokwm_jax.core.types import FRAME_SHAPE, EnvOptions
 from tokwm_jax.envs import games, minatar
 from tokwm_jax.envs.recorded import Painter
 from tokwm_jax.protocol import episodes
@@ -161,7 +161,7 @@ def test_the_consoles_screens_are_shrunk_as_the_live_game_is(layout):
     whole = screens(img_height=210, img_width=160)
     last = np.moveaxis(whole, 1, 3)
     given = {"channels last": last, "channels first": whole, "alpha": np.insert(last, 3, 255, 3)}[layout]
-    drawn = Painter("MsPacman", "auto").frames(given, drawn=False)
+    drawn = Painter("MsPacman", "auto", FRAME_SHAPE).frames(given, drawn=False)
     assert np.abs(drawn.astype(int) - np.moveaxis(screens(), 1, 3)).max() <= 1
 
 
@@ -196,14 +196,17 @@ def test_a_gymnasium_games_observations_are_drawn_as_they_are_live(name):
     gymnasium.register(f"Shown{name}-v0", lambda: Shown(SPACES[name]))
     game, observation = f"gym:Shown{name}-v0", Shown(SPACES[name]).observation
     live = games.load(game).make(EnvOptions(1, 0, 0, 9, False)).reset().frame
-    recorded, painter = observation["view"] if name == "Parts" else observation, Painter(game, "auto")
+    recorded, painter = (
+        observation["view"] if name == "Parts" else observation,
+        Painter(game, "auto", games.frame_shape([game])),
+    )
     assert (painter.frames(recorded[None], drawn=False) == live).all()
     assert (painter.frames(live, drawn=True) == live).all()
 
 
 def test_a_game_that_is_seen_by_its_rendering_takes_renderings_and_nothing_else():
     painter, screen = (
-        Painter("gym:CartPole-v1", "auto"),
+        Painter("gym:CartPole-v1", "auto", FRAME_SHAPE),
         np.full((2, 400, 600, 4), (10, 20, 30, 255), np.uint8),
     )
     assert painter.frames(screen, drawn=False)[:, 0, 0].tolist() == [[10, 20, 30]] * 2

@@ -22,6 +22,7 @@ from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.runs import agents, saved
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint
+from tokwm_jax.tokenizers import kinds
 
 GAMES = ("minatar:breakout", "minatar:freeway")
 SETTINGS = SMALL | {"clip_steps": 0, "adapt.updates": 1, "imagine.updates": 1, "adapt.spare": 1}
@@ -65,7 +66,7 @@ def test_a_game_that_shares_an_earlier_ones_expert_is_not_rightly_routed():
     store = replay.empty(2, 1, 8, 2)
     memory = router.observe(router.blank(2, 10), store.rows.tokens[0], 1.0)
     bank = experts.Bank({}, {}, (experts.Expert({}, {}, (), {}, memory, np.array([8, 8])),))
-    figures = routing.examine(bank, store, np.random.default_rng(0))
+    figures = routing.examine(bank, kinds.make(tiny()), store, np.random.default_rng(0))
     assert [(x["routing_accuracy"], x["frames_to_notice"]) for x in figures] == [(1, 1), (0, None)]
 
 

@@ -95,7 +95,9 @@ def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: 
     store = tokenized(agent.networks, params.tokenizer, parts)
     results = tokens.examine(agent.networks, params.tokenizer, parts, store, out / f"tokens_{player}.png")
     if isinstance(agent, Experts):
-        for name, figures in zip(results, routing.examine(params, agent.networks.tokenizer, store, rng), strict=True):
+        for name, figures in zip(
+            results, routing.examine(params, agent.networks.tokenizer, store, rng), strict=True
+        ):
             results[name] |= figures
     # Games that share weights are examined together, and each expert's game alone.
     groups = (

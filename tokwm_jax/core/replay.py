@@ -74,6 +74,13 @@ def favouring(replay: Replay, game: int, share: float) -> np.ndarray:
     return np.repeat(games, np.where(games == game, max(copies, 1), 1))
 
 
+def pace(replay: Replay) -> np.ndarray:
+    """[G]: the share of each game's stored rows that bring a reward. An unbroken run of them counts once."""
+    paid = replay.rows.reward != 0
+    begins = np.count_nonzero(paid & ~np.roll(paid, 1, -1), axis=(1, 2))
+    return begins / (paid.shape[1] * np.clip(replay.written, 1, paid.shape[2]))
+
+
 def uniform_places(replay: Replay, game: np.ndarray, rng: np.random.Generator) -> Places:
     """Any stored row of each of the games [B]."""
     _, envs, capacity = replay.priority.shape

@@ -56,7 +56,9 @@ def _locate(mass: Array, point: Array) -> tuple[Array, Array]:
     return index, point - jnp.where(reached, starts, 0).max(-1)
 
 
-def soft_discounts(done_probability: Array, discount: float, stop_threshold: float) -> tuple[Array, Array]:
+def soft_discounts(
+    done_probability: Array, discount: float | Array, stop_threshold: float
+) -> tuple[Array, Array]:
     """Eq. 10 with the early stop. Returns each step's discount, and whether the step is still alive.
 
     The step that crosses the threshold is alive and keeps its reward. All that follows is absorbing.

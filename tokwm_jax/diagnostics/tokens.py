@@ -32,7 +32,9 @@ def examine(
     def measure(params: Tree, tokens: Array, frames: Array, earlier: Array) -> Array:
         error = jnp.square(networks.decode(params, tokens) - to_unit(frames)).mean(-1, keepdims=True)
         moving = moving_pixels(frames, earlier)
-        return jnp.stack([x.sum((1, 2, 3)) for x in (error, jnp.ones_like(error), error * moving, moving)], -1)
+        return jnp.stack(
+            [x.sum((1, 2, 3)) for x in (error, jnp.ones_like(error), error * moving, moving)], -1
+        )
 
     def beside(part: Part, tokens: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those real frames, and their tokens decoded."""

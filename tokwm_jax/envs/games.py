@@ -68,11 +68,11 @@ def load(name: str, frame: tuple[int, int, int] | None = None) -> Game:
 
 
 def frame_shape(names: Sequence[str], console: bool = False) -> tuple[int, int, int]:
-    """The one that all these games show. `console` asks for Atari's own screen, which objects are read from."""
+    """The one that all these games show. `console` asks for Atari's own screen, for objects."""
     if console and (others := [name for name in names if _split(name)[0]]):
         raise InputError(
-            f"tokenizer.kind=objects cannot read {others[0]}, because it needs Atari's own screen and its few "
-            "flat colours; use tokenizer.kind=patches"
+            f"tokenizer.kind=objects cannot read {others[0]}, because it needs Atari's own screen "
+            "and its few flat colours; use tokenizer.kind=patches"
         )
     if console:
         return CONSOLE_SHAPE

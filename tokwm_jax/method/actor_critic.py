@@ -47,9 +47,14 @@ def judge(
     legal: Array,
     game: Array,
     lost: Array | None = None,
+    discount: Array | None = None,
 ) -> Dreams:
-    """`decision` is for H + 1 states. Where the model is `lost`, the dream ends on the critic's word."""
-    discounts, alive = rl.soft_discounts(done, config.discount, config.stop_threshold)  # Eq. 10
+    """`decision` is for H + 1 states. Where the model is `lost`, the dream ends on the critic's word.
+
+    Each row may have its own `discount`.
+    """
+    gamma = config.discount if discount is None else discount[:, None]
+    discounts, alive = rl.soft_discounts(done, gamma, config.stop_threshold)  # Eq. 10
     gains = rewards = jnp.where(alive, rewards, 0)
     values = jax.lax.stop_gradient(decision.value)
     if lost is not None:

@@ -233,9 +233,10 @@ class WorldModelAgent:
         """
         model_batches, policy_batches = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), batches)
         model_key, policy_key = jax.random.split(key)
+        factor = 1 - self.config.adapt.fall * progress
 
         def update_model(state: ModelState, given: tuple[ModelBatch, Key]) -> tuple[ModelState, Metrics]:
-            return self.model_learner.step(given[0], state, frozen, given[1], also=model_also)
+            return self.model_learner.step(given[0], state, frozen, given[1], factor, model_also)
 
         keys = jax.random.split(model_key, self.config.adapt.updates)
         model, model_metrics = jax.lax.scan(update_model, state.model, (model_batches, keys))

@@ -55,6 +55,7 @@ class AdaptationConfig(ModelLearningConfig):
     alpha: float = chosen(16.0, "LoRA's scale is alpha / rank", above=0)
     spare: int = chosen(2, "experts that `mixture` may open beyond one for each game", at_least=0)
     updates: int = chosen(4, "model updates after each rollout", at_least=1)
+    fall: float = chosen(0.0, "share by which the rates fall, evenly, over each game", at_least=0, at_most=1)
     games: str = chosen(
         "all", "train the model on all games so far, or the current one", choices=("all", "current")
     )

@@ -61,7 +61,7 @@ class Networks:
         return self.tokenizer.decode(tokenizer, tokens)
 
     def tokenize_any(self, tokenizer: Tree, frames: Array) -> Array:
-        """For users: uint8 [..., height, width, 3] to [..., K]. A tracker takes [B, T] for stretches of play."""
+        """For users: uint8 [..., height, width, 3] to [..., K]. A tracker follows [B, T] through time."""
         frames, shape = jnp.asarray(frames), self.config.frame
         if frames.dtype != jnp.uint8 or frames.shape[-3:] != shape or not frames.size:
             found = f"{frames.dtype} {list(frames.shape)}"

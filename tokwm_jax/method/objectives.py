@@ -11,13 +11,13 @@ from jax import Array
 from tokwm_jax.core import devices, optim, replay, reward_scale
 from tokwm_jax.core.replay import Places, Replay
 from tokwm_jax.core.reward_scale import RewardScale
-from tokwm_jax.core.types import Key, Metrics, Tree
+from tokwm_jax.core.types import Key, Metrics, Tree, Values
 from tokwm_jax.method import actor_critic, adapters, imagination, real_transitions
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.imagination import Dream
 from tokwm_jax.method.model_learning import Windows, gather_windows
 from tokwm_jax.method.networks import Networks
-from tokwm_jax.method.real_transitions import RealBatch
+from tokwm_jax.method.policy_config import PolicyLearningConfig
 from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.runtime import hosts
 
@@ -38,6 +38,19 @@ class Appraisal(NamedTuple):
     value: Array
     metrics: Metrics
     priority: Array | None = None  # [B], new for the places that the objective drew
+
+
+class Discounted(NamedTuple):
+    batch: Any
+    discount: Values  # [B], or None where it is `imagine.discount` throughout
+
+
+def _discounts(config: PolicyLearningConfig, store: Replay, game: np.ndarray) -> np.ndarray | None:
+    """Not in the paper. With dozens of rewards in sight, the critic's errors outweigh the next one."""
+    if not config.rewards_ahead:
+        return None
+    pace = hosts.gather(replay.pace(store)).mean(0)
+    return np.clip(1 - pace[game] / config.rewards_ahead, 0, config.discount).astype(np.float32)
 
 
 class Objective(Protocol):
@@ -61,7 +74,7 @@ class Imagined:
 
     def sample(
         self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int
-    ) -> tuple[Places, Windows]:
+    ) -> tuple[Places, Discounted]:
         """The states to imagine from, with their real context."""
         siblings = self.config.siblings
         game = replay.balanced(games, hosts.share(self.rows) // siblings, rng, batches)
@@ -69,7 +82,8 @@ class Imagined:
         if self.config.eventful:
             starts = replay.before_events(store, starts, self.config.eventful, 2 * self.config.horizon, rng)
         start = gather_windows(self.networks, store, starts, self.networks.family.context, rng)
-        return jax.tree.map(lambda x: x.repeat(siblings, 0), (starts, start))
+        batch = Discounted(start, _discounts(self.config, store, game))
+        return jax.tree.map(lambda x: x.repeat(siblings, 0), (starts, batch))
 
     def review(self, model: Tree, policy: Tree, start: Windows, dream: Dream, legal: Array) -> Decision:
         """The decisions that the policy took in a dream, and its view of the last state: [B, H + 1].
@@ -81,7 +95,8 @@ class Imagined:
         decision = self.networks.decide_over(model, policy, tokens, first, start.game, start.known, legal)
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
-    def prepare(self, start: Windows, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
+    def prepare(self, batch: Discounted, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
+        start, discount = batch
         config, legal = self.config, jnp.asarray(self.legal)[start.game]
         weights = adapters.assemble(self.adapter, model.frozen, model.plastic, start.game, start.known)
         noise = devices.uniform(key, (len(legal), config.horizon, 1 + self.networks.draws))
@@ -95,7 +110,7 @@ class Imagined:
                 lambda part: self.review(model.task_module, policy, *part), dreamt, config.piece
             )
             dreams = actor_critic.judge(
-                config, decision, dream.action, dream.reward, done, legal, start.game, dream.lost
+                config, decision, dream.action, dream.reward, done, legal, start.game, dream.lost, discount
             )
             value, metrics = self.loss(dreams)
             if shaped := [name for name, x in {"the loss": value, **metrics}.items() if jnp.ndim(x)]:
@@ -114,10 +129,12 @@ class Real:
 
     def sample(
         self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int
-    ) -> tuple[None, RealBatch]:
-        return None, real_transitions.sample(self.networks, self.config.real, store, games, rng, batches)
+    ) -> tuple[None, Discounted]:
+        played = real_transitions.sample(self.networks, self.config.real, store, games, rng, batches)
+        return None, Discounted(played, _discounts(self.config, store, played.windows.game))
 
-    def prepare(self, played: RealBatch, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
+    def prepare(self, batch: Discounted, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
+        played, discount = batch
         game = played.windows.game
         legal, groups = jnp.asarray(self.legal)[game], actor_critic.groups(self.config, game, len(self.legal))
         divisors = reward_scale.divisors(model.scale, self.targets.scale_floor)[game]
@@ -125,7 +142,7 @@ class Real:
         def loss(policy: Tree) -> Appraisal:
             decision, rows = real_transitions.review(self.networks, model.task_module, policy, played, legal)
             value, metrics = real_transitions.loss(
-                self.config, decision, rows, played.log_prob, divisors, legal, groups
+                self.config, decision, rows, played.log_prob, divisors, legal, groups, discount
             )
             return Appraisal(value, metrics)
 

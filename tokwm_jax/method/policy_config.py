@@ -9,7 +9,9 @@ from tokwm_jax.core.settings import chosen, stated
 class RealConfig:
     batch: int = chosen(0, "windows of real play that join each policy update; 0 is none", at_least=0)
     length: int = chosen(16, "transitions in each", at_least=1)
-    actor_weight: float = chosen(1.0, "weight of Eq. 12 and the hinge there; 0 trains only the critic", at_least=0)
+    actor_weight: float = chosen(
+        1.0, "weight of Eq. 12 and the hinge there; 0 trains only the critic", at_least=0
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,9 @@ class PolicyLearningConfig:
         0.3, "share of them that lie within two horizons before a reward or an end", at_least=0, at_most=1
     )
     discount: float = stated(0.99, "gamma_0 of Eq. 10", above=0, below=1)
+    rewards_ahead: float = chosen(
+        0.0, "lowers it in a game that pays often, to look only this many rewards ahead; 0 is off", at_least=0
+    )
     stop_threshold: float = stated(0.9, "a rollout is absorbed once p_done exceeds this", above=0, at_most=1)
     trace_decay: float = stated(0.95, "lambda of GAE", at_least=0, at_most=1)
     per_game: bool = chosen(False, "take the statistics of Eq. 13 within each game, not over the batch")

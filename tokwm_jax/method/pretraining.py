@@ -41,7 +41,9 @@ def chunks(indices: np.ndarray) -> list[tuple[np.ndarray, int]]:
     return [(np.resize(piece, CHUNK), len(piece)) for piece in pieces]
 
 
-def _each_alone(tokenize: Callable[[np.ndarray], Array], part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _each_alone(
+    tokenize: Callable[[np.ndarray], Array], part: Part
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Places among the part's rows, and their tokens."""
     for places, count in chunks(np.arange(len(part.indices))):
         yield places[:count], np.asarray(tokenize(part.data.frames(part.indices[places])))[:count]
@@ -194,7 +196,11 @@ class _RandomPlay:
         starts[::4] = self._drawing.choice(np.flatnonzero(data.rows["first"][indices]), len(starts[::4]))
         rows = indices[(starts[:, None] + np.arange(length)) % len(indices)]  # whole episodes, end to end
         frames = data.frames(rows.ravel())
-        own = frames.reshape(*rows.shape, *frames.shape[1:]), data.rows["action"][rows], data.rows["first"][rows]
+        own = (
+            frames.reshape(*rows.shape, *frames.shape[1:]),
+            data.rows["action"][rows],
+            data.rows["first"][rows],
+        )
         return Stretches(*(hosts.joined(x)[:count] for x in own))
 
     def size(self) -> int:

@@ -57,11 +57,13 @@ def loss(
     divisors: Array,
     legal: Array,
     groups: Array | None = None,
+    discount: Array | None = None,
 ) -> tuple[Array, Metrics]:
     """Eq. 12-14 and the entropy hinge, with the settings of `imagine`. Each step weighs its clipped ratio."""
     valid, actions = ~rows.first[:, 1:], rows.action[:, :-1].astype(jnp.int32)
     rewards = jnp.clip(rows.reward[:, 1:] / divisors[:, None], -REWARD_CLIP, REWARD_CLIP)
-    discounts, values = config.discount * ~rows.terminal[:, 1:], jax.lax.stop_gradient(decision.value)
+    gamma = config.discount if discount is None else discount[:, None]
+    discounts, values = gamma * ~rows.terminal[:, 1:], jax.lax.stop_gradient(decision.value)
     decision = jax.tree.map(lambda x: x[:, :-1], decision)
     now = jax.lax.stop_gradient(jnp.take_along_axis(decision.log_probs, actions[..., None], -1)[..., 0])
     ratios = jnp.where(valid, jnp.exp(jnp.minimum(now - log_prob, 0)), 0)
@@ -75,4 +77,6 @@ def loss(
     entropy = rl.normalised_entropy(decision.log_probs, legal[:, None])
     hinge = jnp.mean(losses.entropy_hinge(entropy, config.entropy_target))
     metrics = {"real_actor_loss": actor, "real_critic_loss": critic, "real_ratio": ratios.mean()}
-    return config.real.actor_weight * (actor + config.entropy_weight * hinge) + config.critic_weight * critic, metrics
+    return config.real.actor_weight * (
+        actor + config.entropy_weight * hinge
+    ) + config.critic_weight * critic, metrics

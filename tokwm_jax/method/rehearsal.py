@@ -84,9 +84,7 @@ class Rehearsing(WorldModelAgent):
         own, start = batches
         key, dream_key = jax.random.split(key)
         legal = jnp.asarray(self._dreams.legal)[start.game]
-        noise = devices.uniform(
-            dream_key, (len(legal), config.rehearsal.horizon, 1 + networks.draws)
-        )
+        noise = devices.uniform(dream_key, (len(legal), config.rehearsal.horizon, 1 + networks.draws))
         weights = adapters.assemble(self.adapter, frozen, teacher.plastic, start.game, start.known)
         dream = imagination.imagine(networks, weights, teacher.policy, start, legal, noise)
         done = config.targets.done_probability(dream.done_logit)

@@ -154,7 +154,9 @@ class Source(NamedTuple):
     def past(self, config: Config, model: pretrained.PretrainedModel | None) -> Past:
         """Its evaluations are those before the checkpoint's step, which the new run scores itself."""
         weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
-        agent = agents.build(config, [games.load(name, config.frame) for name in config.distinct_games], weights)
+        agent = agents.build(
+            config, [games.load(name, config.frame) for name in config.distinct_games], weights
+        )
         state = self._inherit(config, agent.init(streams.key(config.seed, "agent")))
         if unmet := self.unmet(config, model):
             tokenizer = _make_known(config, state.params.tokenizer, unmet)
@@ -213,7 +215,9 @@ def _meet(config: Config, tokenizer: Tree, name: str) -> Tree:
     """Fits it to as much random play as each game of its pretraining had. Every host plays the same."""
     place, pretrain = (config.seed, "meeting", config.distinct_games.index(name)), config.pretrain
     options, rng = config.env.options(pretrain.envs, streams.env_seed(*place)), streams.generator(*place)
-    play = collect.random_play(games.load(name, config.frame), options, pretrain.steps_per_game, rng, pretrain.hold)
+    play = collect.random_play(
+        games.load(name, config.frame), options, pretrain.steps_per_game, rng, pretrain.hold
+    )
     frames = np.concatenate([step.frame for step, _ in play])
     return kinds.make(config).meet(tokenizer, frames, rng)
 

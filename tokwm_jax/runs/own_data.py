@@ -21,7 +21,11 @@ from tokwm_jax.runtime import dataset, hosts, interrupt
 
 log = logging.getLogger(__name__)
 
-EXACT_COLOURS = ("patches", "objects", "tracks")  # tokenizers that take any change of colour for another thing
+EXACT_COLOURS = (
+    "patches",
+    "objects",
+    "tracks",
+)  # tokenizers that take any change of colour for another thing
 
 
 def _path(config: Config) -> Path:

@@ -20,7 +20,7 @@ from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import FIELDS, Config
 from tokwm_jax.runs.work import Work
 
-FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games
+FRAME_BYTES = 3000  # compressed; an allowance for the busier Atari games, at either size
 PROCESS_BYTES = 1.5e9  # Python, JAX and the compiler
 EMULATOR_BYTES = 2e6
 LONGEST_EPISODE = 27_000  # that is planned for, where the time limit is longer still

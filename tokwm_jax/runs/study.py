@@ -15,7 +15,7 @@ from tokwm_jax.core import devices, limits, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import agents, parts, trust, suitability, workdir
+from tokwm_jax.runs import agents, parts, suitability, trust, workdir
 from tokwm_jax.runs.config import Config, resolve, values
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runs.studies import STUDIES

@@ -37,7 +37,10 @@ def check(config: Config, names: Sequence[str]) -> None:
     """`names` are the games that it will learn from."""
     if not agents.needs_pretraining(config) or not isinstance(tracker := kinds.make(config), Tracker):
         return
-    kind, count = f"tokenizer.kind={config.tokenizer.kind}", len({*config.distinct_games, *config.pretraining_games})
+    kind, count = (
+        f"tokenizer.kind={config.tokenizer.kind}",
+        len({*config.distinct_games, *config.pretraining_games}),
+    )
     if count > tracker.most_games:
         raise InputError(f"{kind} takes up to {tracker.most_games} games, and these are {count}")
     for name in dict.fromkeys(names):

@@ -104,7 +104,9 @@ class Training:
         played = (config.scored_games if online else ()) + (config.pretraining_games if own else ())
         self.trials = games.check(played, config.env.picture)
         if not (folder / ("config.json" if online else "pretrain/config.json")).exists():
-            suitability.check(config, (config.games if online else ()) + (config.pretraining_games if own else ()))
+            suitability.check(
+                config, (config.games if online else ()) + (config.pretraining_games if own else ())
+            )
         if own or agents.needs_pretraining(config):
             parts.check(config, online and agents.has_world_model(config))
         if online and config.agent not in agents.NAMES:

@@ -148,10 +148,10 @@ class Tracker(Tokenizer):
 
     @abc.abstractmethod
     def study(self, weights: Tree, play: Stretches, tokens: np.ndarray, turn: int) -> dict[str, Tree]:
-        """The weights that change after a game's rollout number `turn`. Old tokens must keep their meaning."""
+        """The weights that change after a game's rollout number `turn`. Old tokens keep their meaning."""
 
     def follow_along(self, weights: Tree, frames: Values, first: Values, earlier: Values = None) -> Values:
-        """Tokens [B, T, K] of frames [B, T, *frame], after any `earlier` ones [B, T', K]. JAX may trace it."""
+        """Tokens [B, T, K] of frames [B, T, *frame], after any `earlier` [B, T', K]. It can be traced."""
         shape = (*frames.shape[:2], self.tokens)
         earlier = np.zeros((len(frames), 1, self.tokens), np.int32) if earlier is None else earlier
 

@@ -73,7 +73,9 @@ class Session:
         ]
         real, dreamed = video.enlarged(self.frame), video.enlarged(self.decoded()[1])
         top, (height, width) = MARGIN + LINE + 2, real.shape[:2]
-        image = Image.new("RGB", (2 * width + 3 * MARGIN, top + height + 2 * MARGIN + LINE * len(lines)), "#202020")
+        image = Image.new(
+            "RGB", (2 * width + 3 * MARGIN, top + height + 2 * MARGIN + LINE * len(lines)), "#202020"
+        )
         draw = ImageDraw.Draw(image)
         panels = {
             f"Real: score {self.score:,g}": real,
@@ -87,6 +89,9 @@ class Session:
             draw.text((left, MARGIN), title, "white", FONT)
         for index, line in enumerate(lines):
             draw.text(
-                (MARGIN, top + height + MARGIN + LINE * index), line, "white" if index < 2 else "#aaaaaa", FONT
+                (MARGIN, top + height + MARGIN + LINE * index),
+                line,
+                "white" if index < 2 else "#aaaaaa",
+                FONT,
             )
         return np.asarray(image)

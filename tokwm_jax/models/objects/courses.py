@@ -46,4 +46,7 @@ def courses(active: Objects, every: Objects, traits: Array) -> Array:
     known = jnp.concatenate([jnp.stack(others, -1), traits], -1)
     met, look = jnp.split(jnp.take_along_axis(known, slot[..., None], -2, mode="promise_in_bounds"), [4], -1)
     player = [x[..., :1] for x in own]
-    return jnp.concatenate([_describe(*approach(own, player)), _describe(*approach(own, list(jnp.unstack(met, axis=-1)))), look], -1)
+    return jnp.concatenate(
+        [_describe(*approach(own, player)), _describe(*approach(own, list(jnp.unstack(met, axis=-1)))), look],
+        -1,
+    )

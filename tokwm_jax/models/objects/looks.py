@@ -43,4 +43,6 @@ def describe(tokenizer: Tree) -> Looks:
     successors = successors.astype(np.int32)
     successors[..., 0] = np.arange(LOOKS)  # a look that was added a moment ago has no record yet
     features = np.concatenate([(traits - USUAL_TRAITS) / 2, _marks()], -1)
-    return Looks(features, successors, _bias(successors, turns), newborns.astype(np.int32), _bias(newborns, births))
+    return Looks(
+        features, successors, _bias(successors, turns), newborns.astype(np.int32), _bias(newborns, births)
+    )

@@ -30,7 +30,12 @@ class Move(NamedTuple):
         """The classes' logits and moves, and the logistic ones' means and scales."""
         logits, shift, log_scale = jnp.split(self.outputs, [CLASSES, CLASSES + SPREAD], -1)
         moves = PIXELS + REPEATS * self.last[..., None]
-        return logits + START, moves, moves[..., -SPREAD:] + 4 * shift, 0.15 + 2 * jnp.exp(log_scale.clip(max=2))
+        return (
+            logits + START,
+            moves,
+            moves[..., -SPREAD:] + 4 * shift,
+            0.15 + 2 * jnp.exp(log_scale.clip(max=2)),
+        )
 
     def surprise(self, move: Array) -> Array:
         logits, moves, mean, scale = self._parts()

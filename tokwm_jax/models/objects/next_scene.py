@@ -86,7 +86,9 @@ class NextScene(NamedTuple):
 
     @property
     def logits(self) -> Array:
-        raise InputError("the networks for objects draw a frame object by object, and give no logits for tokens")
+        raise InputError(
+            "the networks for objects draw a frame object by object, and give no logits for tokens"
+        )
 
     def _describe(self, look: Array) -> Array:
         book = self.seen.scene.book
@@ -143,7 +145,7 @@ class NextScene(NamedTuple):
         move = across.surprise(after.dx) + self._down(hidden, after.dx).surprise(after.dy)
         in_reach = jnp.maximum(abs(after.dy), abs(after.dx)) <= REACH  # only the player is followed further
         whether = optax.sigmoid_binary_cross_entropy(self.hides, ~shown)
-        return jnp.where(before.look > 0, whether + jnp.where(shown & in_reach, look + move, 0), 0).sum(-1)
+        return jnp.where(before.look > 0, whether + jnp.where(shown & in_reach, look + move, 0), 0)
 
     def _scenery_surprise(self, after: Objects, later: Array) -> Array:
         who = _first((after.cleared > 0) & (self.clears > NEVER))
@@ -169,7 +171,9 @@ class NextScene(NamedTuple):
 
         # Nothing says who the parent was. It is the player, the nearest other object, or none.
         count = self.bears.shape[-1]
-        apart = jnp.where(objects.look > 0, abs(objects.y - y[..., None]) + abs(objects.x - x[..., None]), 999)
+        apart = jnp.where(
+            objects.look > 0, abs(objects.y - y[..., None]) + abs(objects.x - x[..., None]), 999
+        )
         nearest = 1 + apart[..., 1:].argmin(-1)
         parents = _is(jnp.stack([0 * nearest, nearest, 0 * nearest + count - 1]), count)
         this = jax.nn.logsumexp(jax.vmap(log_chance)(parents), 0)
@@ -180,7 +184,7 @@ class NextScene(NamedTuple):
         """The frame's loss, shared evenly among its tokens: [B, T, K]. After a cut, only the cut counts."""
         scene = layout.split(tokens)
         after = layout.unpack(of_slots(scene.words, self.seen.slots))
-        rest = self._objects_surprise(after) + self._scenery_surprise(after, scene.scenery)
+        rest = self._objects_surprise(after).sum(-1) + self._scenery_surprise(after, scene.scenery)
         rest += self._birth_surprise(scene.words)
         total = optax.sigmoid_binary_cross_entropy(self.cut, scene.cut) + jnp.where(scene.cut, 0, rest)
         return jnp.broadcast_to(total[..., None] / TOKENS, tokens.shape)
@@ -196,7 +200,7 @@ class NextScene(NamedTuple):
         return Sighting(shown, look, (before.y + dy).clip(0, HEIGHT - 1), (before.x + dx).clip(0, WIDTH - 1))
 
     def _draw_scenery(self, uniform: Array) -> tuple[Array, Array]:
-        """Who clears any, and the map afterwards. The likeliest of its cells goes, and all that are likely."""
+        """Who clears any, and the map afterwards. Its likeliest cell goes, and all that are likely."""
         who = _is(rl.sample(_or_none(self.clears), uniform), self.clears.shape[-1])
         logits, filled, y, x = self._cells(who)
         logits = jnp.where(filled, logits, NEVER)
@@ -204,7 +208,7 @@ class NextScene(NamedTuple):
         return who, scenery.without(self.seen.scene.scenery, gone, y, x)
 
     def _draw_birth(self, uniform: Array, temperature: float) -> Array:
-        """The new object's words, which are 0 if there is none. How often one is born takes no temperature."""
+        """The new object's words, or 0 if there is none. Whether one is born takes no temperature."""
         marked = _is(rl.sample(_or_none(self.bears), uniform[..., 0]), self.bears.shape[-1])
         parent, y, x = self._parent(marked)
         choices, logits = self._child_looks(parent)
@@ -224,5 +228,7 @@ class NextScene(NamedTuple):
         moved = layout.advance(self.seen.objects, sighting, cleared, jnp)
         words = with_slots(scene.words, self.seen.slots, moved)
         empty = _first((layout.unpack(scene.words).look == 0) & (np.arange(SLOTS) > 0))
-        words = jnp.where(empty[..., None], self._draw_birth(whole[..., 1:], temperature)[..., None, :], words)
+        words = jnp.where(
+            empty[..., None], self._draw_birth(whole[..., 1:], temperature)[..., None, :], words
+        )
         return layout.join(scene._replace(cut=jnp.zeros_like(scene.cut), words=words, scenery=left), jnp)

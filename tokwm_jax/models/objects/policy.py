@@ -56,7 +56,9 @@ class PolicyTrunk(nn.Module):
         others = nn.relu(seen.film(dense(width, 1.4, "objects")(each[:, :, 1:])))
         others = nn.relu(dense(width, 1.4, "mix")(others)) * (objects.look[:, :, 1:, None] > 0)
         others = jnp.concatenate([others.max(2), others.sum(2) / 4], -1)
-        player = jnp.concatenate([each[:, :, 0], waves(objects.y[..., 0], objects.x[..., 0]), overview(seen)], -1)
+        player = jnp.concatenate(
+            [each[:, :, 0], waves(objects.y[..., 0], objects.x[..., 0]), overview(seen)], -1
+        )
         x = dense(hidden, 1.0, "others")(others) + dense(hidden, 1.0, "player")(player)
         x += dense(hidden, 0.7, "surroundings")(surroundings(seen))
         return nn.relu(dense(hidden, 1.4, "deep")(nn.relu(norm(x)))).astype(jnp.float32)

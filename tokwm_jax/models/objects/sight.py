@@ -72,7 +72,9 @@ def urgency(objects: Objects) -> Array:
     apart = abs(y[..., None] - y[..., None, :]) + abs(x[..., None] - x[..., None, :])
     from_player = abs(y - y[..., :1]) + abs(x - x[..., :1])
     from_lively = jnp.where(lively[..., None], apart, 999).min(-2)
-    twins = (objects.look[..., None] == objects.look[..., None, :]).sum(-2, jnp.int16) - 1  # an explosion has none
+    twins = (objects.look[..., None] == objects.look[..., None, :]).sum(
+        -2, jnp.int16
+    ) - 1  # an explosion has none
     dull = 5 * jnp.minimum(twins, 3) + 10 * (objects.still == layout.LONG_STILL)
     value = jnp.minimum(from_lively, from_player // 2) + from_player // 8 + dull
     return jnp.where(np.arange(SLOTS) == 0, -1, jnp.where(objects.look > 0, value, 9999))

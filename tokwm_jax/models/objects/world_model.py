@@ -1,4 +1,4 @@
-"""The world model for objects: a Transformer over a frame's active objects, each of which carries its past."""
+"""The world model for objects: a Transformer over a frame's active objects, which carry their past."""
 
 import functools
 from typing import Any
@@ -20,7 +20,9 @@ from tokwm_jax.nets.predictions import Prediction
 from tokwm_jax.nets.star import norm
 from tokwm_jax.tokenizers.objects.layout import HEIGHT, WIDTH
 
-MOST_REWARD = 5.0  # in scaled rewards: a dream meets frames that no game shows, and must not pay jackpots there
+MOST_REWARD = (
+    5.0  # in scaled rewards: a dream meets frames that no game shows, and must not pay jackpots there
+)
 MOST_SCORE, NOTHING = 20.0, 1e-5  # of attention: its largest logit, and the mass of attending to no object
 PULL = (1 / 6, 1 / 150)  # of near objects on the first head and on the last, in logits a pixel
 
@@ -45,7 +47,9 @@ class Block(nn.Module):
 
         apart = sum(abs(place[..., None] - place[..., None, :]) for place in (objects.y, objects.x))
         others = (objects.look > 0)[..., None, :] & ~np.eye(x.shape[2], dtype=bool)
-        pull = np.geomspace(*PULL, heads, dtype=np.float32) * jnp.exp(self.param("pull", nn.zeros_init(), heads))
+        pull = np.geomspace(*PULL, heads, dtype=np.float32) * jnp.exp(
+            self.param("pull", nn.zeros_init(), heads)
+        )
         scores = jnp.einsum("btihd,btjhd->bthij", query, key).astype(jnp.float32) / size**0.5
         scores += jnp.where(others[:, :, None], -pull[:, None, None] * apart[:, :, None], NEVER)
 
@@ -56,7 +60,9 @@ class Block(nn.Module):
         sums = jnp.einsum("bthij,btjhd->btihd", mass, told, precision="highest")
         read, targets = jnp.split(sums[..., :-1] / (sums[..., -1:] + NOTHING), [size], -1)
         read = jnp.concatenate([read, relate(targets, seen.source[..., None, :])], -1)
-        x += dense(width, kernel_init=_scaled(0.7), name="output")(read.reshape(*x.shape[:3], heads * read.shape[-1]))
+        x += dense(width, kernel_init=_scaled(0.7), name="output")(
+            read.reshape(*x.shape[:3], heads * read.shape[-1])
+        )
         hidden = nn.relu(dense(self.config.hidden, kernel_init=_scaled(1.4), name="expand")(norm(x)))
         return x + dense(width, kernel_init=_scaled(0.5), name="contract")(hidden)
 
@@ -82,7 +88,13 @@ class Trunk(nn.Module):
         acted = dense(hidden, kernel_init=_scaled(2.0), use_bias=False, name="actions")(both)[:, :, None]
         x = norm(x)
         acted = nn.relu(dense(hidden, kernel_init=_scaled(1.4), name="expand")(x) + acted)
-        return norm(x + dense(width, kernel_init=_scaled(0.7), name="contract")(acted))
+        x += dense(width, kernel_init=_scaled(0.7), name="contract")(acted)
+
+        # What the action does to the player matters most, and a block for one object costs little.
+        own = jnp.concatenate([x[:, :, 0], told[:, :, 0], near[:, :, 0], 2 * both], -1)
+        own = nn.relu(dense(3 * width, kernel_init=_scaled(1.4), name="player_expand")(own))
+        own = nn.relu(dense(3 * width, kernel_init=_scaled(1.4), name="player_mix")(own))
+        return norm(x.at[:, :, 0].add(dense(width, kernel_init=_scaled(0.7), name="player_contract")(own)))
 
 
 class Kernel(nn.Module):
@@ -161,7 +173,9 @@ class ObjectModel(nn.Module):
         """Its cache is the action before, [B]. It has no dropout."""
         taken = jnp.concatenate([cache[:, None], actions], 1).astype(jnp.int32)
         near = scenery.near(seen.strips, seen.objects.y, seen.objects.x)
-        x = Trunk(self.config, self.dtype, name="trunk")(seen, near, actions, jnp.where(first, 0, taken[:, :-1]))
+        x = Trunk(self.config, self.dtype, name="trunk")(
+            seen, near, actions, jnp.where(first, 0, taken[:, :-1])
+        )
         frame = SceneHead(self.dtype, name="token_head")(x, seen, near)
 
         loses, gains, size = EventHead(3, self.dtype, name="reward_head")(x)

@@ -15,7 +15,9 @@ def _sprites(sprites: Array, objects: Objects) -> Array:
     def lay(canvas: Array, one: Objects) -> tuple[Array, None]:
         sprite = jnp.where(one.unseen == 0, sprites[one.look], 0)
         under = jax.lax.dynamic_slice(canvas, (one.y, one.x), SPRITE)
-        return jax.lax.dynamic_update_slice(canvas, jnp.where(sprite > 0, sprite, under), (one.y, one.x)), None
+        return jax.lax.dynamic_update_slice(
+            canvas, jnp.where(sprite > 0, sprite, under), (one.y, one.x)
+        ), None
 
     canvas = jnp.zeros((HEIGHT + SPRITE[0], WIDTH + SPRITE[1]), sprites.dtype)
     canvas, _ = jax.lax.scan(lay, canvas, objects, reverse=True)

@@ -64,7 +64,9 @@ def find_parts(library: Book, seen: Picture) -> Parts:
     mobile = library.mobile[seen.book[boxes.frame], colour, band(boxes)]
     is_part = boxes.small & mobile & (np.bincount(kind)[kind] < CROWD)
     inside = is_part[region]
-    return Parts(members[inside], (np.cumsum(is_part) - 1)[region[inside]], boxes.take(is_part), colour[is_part])
+    return Parts(
+        members[inside], (np.cumsum(is_part) - 1)[region[inside]], boxes.take(is_part), colour[is_part]
+    )
 
 
 def find_things(library: Book, seen: Picture, parts: Parts) -> Things:
@@ -78,7 +80,9 @@ def find_things(library: Book, seen: Picture, parts: Parts) -> Things:
     def mean(values: np.ndarray) -> np.ndarray:
         return np.bincount(thing, values * runs.length, len(boxes.area)) / boxes.area
 
-    y, x = (np.floor(mean(place) + 0.5).astype(int) for place in (runs.row, runs.left + (runs.length - 1) / 2))
+    y, x = (
+        np.floor(mean(place) + 0.5).astype(int) for place in (runs.row, runs.left + (runs.length - 1) / 2)
+    )
     height, width = boxes.bottom + 1 - boxes.top, boxes.right + 1 - boxes.left
     colours = library.palette[seen.book[runs.frame], seen.colour[parts.members]]
     # The scales weigh the traits against each other in the distance between looks.

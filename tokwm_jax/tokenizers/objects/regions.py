@@ -52,7 +52,9 @@ def find_runs(frames: np.ndarray) -> tuple[Runs, np.ndarray]:
     line = start // WIDTH
     frame = line // HEIGHT
     length = np.diff(start, append=np.int32(len(begins)))
-    return Runs(frame, line - frame * HEIGHT, start - line * WIDTH, length), channels.reshape(-1, 3).take(start, 0)
+    return Runs(frame, line - frame * HEIGHT, start - line * WIDTH, length), channels.reshape(-1, 3).take(
+        start, 0
+    )
 
 
 def _pairs(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

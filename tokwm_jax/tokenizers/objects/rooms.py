@@ -19,6 +19,7 @@ def likeness(seen: np.ndarray, room: np.ndarray, space: np.ndarray) -> np.ndarra
 
     Empty space does not count, or all games on black would be alike. The arguments broadcast.
     """
+
     def count(marks: np.ndarray) -> np.ndarray:
         return marks.view(np.uint8).sum(-1, dtype=np.uint16)
 

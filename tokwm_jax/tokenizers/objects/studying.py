@@ -50,7 +50,7 @@ def _places(rows: np.ndarray) -> np.ndarray:
 
 
 def have_moved(now: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """For rows of (colour, top, left, bottom, right, area): whether a like region has just left a place nearby.
+    """For rows of (colour, top, left, bottom, right, area): whether its like has just left a place nearby.
 
     Both edges must shift one way, which those of a region that is eaten away or covered do not.
     """
@@ -89,7 +89,9 @@ def count_moves(book: Book, seen: Picture, follows: np.ndarray) -> None:
 def count_contacts(book: Book, parts: Parts) -> None:
     first, second = regions.touching(parts.boxes)
     met = np.zeros((len(parts.colour), COLOURS), np.int32)
-    met[np.arange(len(met)), parts.colour] = met[first, parts.colour[second]] = met[second, parts.colour[first]] = 1
+    met[np.arange(len(met)), parts.colour] = met[first, parts.colour[second]] = met[
+        second, parts.colour[first]
+    ] = 1
     met[:, 0] = met.sum(1) == 1
     for colour in np.unique(parts.colour):
         book.contacts[0, colour] += met[parts.colour == colour].sum(0)

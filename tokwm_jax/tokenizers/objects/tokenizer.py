@@ -74,7 +74,9 @@ class ObjectTracker(Tracker):
             if turn % EVERY:
                 return {}
             looked_at = np.roll(looked_at, turn // EVERY)[::2]
-        return _studied(library, index or _unopened(library), play, tokens, looked_at) if len(looked_at) else {}
+        return (
+            _studied(library, index or _unopened(library), play, tokens, looked_at) if len(looked_at) else {}
+        )
 
     def follow(self, weights: Tree, frames: np.ndarray, before: np.ndarray, first: np.ndarray) -> np.ndarray:
         return tracking.follow(_library(weights), frames, before, first)

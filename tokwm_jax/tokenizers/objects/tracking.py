@@ -43,7 +43,9 @@ def _costs(library: Book, book: np.ndarray, before: Objects, found: Found) -> np
     both = (before.look > 0)[..., None] & (found.look > 0)[:, None]
     pair = frame, slot, thing = np.nonzero(both & (np.abs(down) <= REACH) & (np.abs(across) <= REACH))
     own = frame, slot
-    was, now = (library.traits[book[frame], look, :5] for look in (before.look[own], found.look[frame, thing]))
+    was, now = (
+        library.traits[book[frame], look, :5] for look in (before.look[own], found.look[frame, thing])
+    )
     apart = np.abs(down[pair] - before.dy[own] / 2) + np.abs(across[pair] - before.dx[own] / 2)
     unlike = 3 * np.abs(was - now)
     colour, size = np.minimum(unlike[:, :3].sum(1), RECOLOURED), unlike[:, 3:].sum(1)
@@ -76,7 +78,9 @@ def match(library: Book, book: np.ndarray, before: Objects, found: Found) -> Sig
     left = (found.look > 0) & ~(taken[..., None] == np.arange(found.look.shape[1])).any(1)
     for frame in np.flatnonzero(left.any(1)):
         new, empty = np.flatnonzero(left[frame]), 1 + np.flatnonzero(before.look[frame, 1:] == 0)
-        far = np.abs(found.y[frame, new] - before.y[frame, 0]) + np.abs(found.x[frame, new] - before.x[frame, 0])
+        far = np.abs(found.y[frame, new] - before.y[frame, 0]) + np.abs(
+            found.x[frame, new] - before.x[frame, 0]
+        )
         taken[frame, empty[: len(new)]] = new[np.argsort(far, kind="stable")][: len(empty)]
     rows = np.arange(len(taken))[:, None]
     return Sighting(taken >= 0, *(column[rows, taken] for column in found))
@@ -93,7 +97,7 @@ def _who_cleared(before: Objects, gone: np.ndarray) -> np.ndarray:
 
 
 def follow(library: Book, frames: np.ndarray, tokens: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """Tokens [B, K] of the frames, given those of the frames before. At a `first` only the book carries on."""
+    """Tokens [B, K] of the frames, given those before. At a `first` only the book and room carry on."""
     earlier, sketch = layout.split(tokens), rooms.sketch(frames)
     book = rooms.recognise(library, sketch, earlier.book, first)
     room = rooms.find(library, sketch, book, earlier.room)
