@@ -182,8 +182,7 @@ class WorldModelAgent:
         """The weights and frames for a compiled call. A tracker runs first, and gives None and the tokens."""
         if not self.networks.tracker:
             return tokenizer, step.frame
-        seen: Tree = step.frame, step.first
-        return None, self.networks.tokenize_after(tokenizer, *seen, carry.history.tokens)
+        return None, self.networks.tokenize_after(tokenizer, step.frame, step.first, carry.history.tokens)
 
     def decide(
         self, tokenizer: Tree, actor: Actor, carry: Carry, frame: Array, first: Array, task: Task, key: Key

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.core.types import NUM_ACTIONS, Key, Tree
+from tokwm_jax.core.types import NUM_ACTIONS, Key, Tree, Values
 from tokwm_jax.models import families
 from tokwm_jax.models.config import NetworksConfig
 from tokwm_jax.models.family import Recurrence, View
@@ -51,7 +51,7 @@ class Networks:
         with jax.default_matmul_precision("highest"):  # a GPU would keep 10 bits, and give other tokens
             return self.tokenizer.encode(tokenizer, frames).astype(jnp.int32)
 
-    def tokenize_after(self, tokenizer: Tree, frames: Array, first: Array, earlier: Array) -> Array:
+    def tokenize_after(self, tokenizer: Tree, frames: Values, first: Values, earlier: Values) -> Array:
         """Frames [B, *frame] that follow those whose tokens are `earlier`, [B, T, K]."""
         if self.tracker:
             return self.tracker.follow_along(tokenizer, frames[:, None], first[:, None], earlier)[:, 0]
@@ -60,7 +60,7 @@ class Networks:
     def decode(self, tokenizer: Tree, tokens: Array) -> Array:
         return self.tokenizer.decode(tokenizer, tokens)
 
-    def tokenize_any(self, tokenizer: Tree, frames: Array) -> Array:
+    def tokenize_any(self, tokenizer: Tree, frames: Values) -> Array:
         """For users: uint8 [..., height, width, 3] to [..., K]. A tracker follows [B, T] through time."""
         frames, shape = jnp.asarray(frames), self.config.frame
         if frames.dtype != jnp.uint8 or frames.shape[-3:] != shape or not frames.size:

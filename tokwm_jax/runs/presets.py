@@ -210,6 +210,54 @@ _GRID: dict[str, Any] = _SMALL | {
     "evaluation.every": 0,
 }
 
+# Atari as objects and scenery, with an expert for each game whose actor learns in imagination alone.
+_OBJECTS: dict[str, Any] = _GRID | {
+    "steps_per_game": 88_000,
+    "env.count": 16,
+    "env.life_loss_ends_episode": True,
+    "evaluation.episodes": 6,
+    "evaluation.just_trained_episodes": 24,
+    "evaluation.max_steps": 4500,  # five minutes of play
+    "tokenizer.kind": "objects",
+    "conditioner.history": 1,
+    "model.width": 48,
+    "model.layers": 1,
+    "model.heads": 3,
+    "model.hidden": 96,
+    "model.active": 10,
+    "model.temperature": 0.8,
+    "pretrain.steps_per_game": 12_000,
+    "pretrain.hold": 8.0,
+    "pretrain.model.batch": 64,
+    "pretrain.model.updates": 6000,
+    "pretrain.model.trunk_rate": 4e-3,
+    "pretrain.model.token_head_rate": 4e-3,
+    "pretrain.model.conditioner_rate": 1e-3,
+    "pretrain.model.reward_weight": 0.4,
+    "pretrain.model.done_weight": 0.8,
+    "current_share": 0.5,
+    "adapt.mode": "per_game",
+    "adapt.rank": 32,
+    "adapt.alpha": 32.0,
+    "adapt.updates": 8,
+    "adapt.fall": 0.85,
+    "adapt.trunk_rate": 2.5e-3,
+    "adapt.token_head_rate": 2.5e-3,
+    "adapt.heads_rate": 1.5e-3,
+    "adapt.reward_weight": 0.4,
+    "adapt.done_weight": 0.8,
+    "imagine.updates": 8,
+    "imagine.eventful": 0.15,
+    "imagine.discount": 0.985,
+    "imagine.rewards_ahead": 1.7,
+    "imagine.trace_decay": 0.9,
+    "imagine.critic_weight": 0.15,
+    "imagine.entropy_weight": 0.04,
+    "imagine.real.batch": 8,
+    "imagine.real.length": 8,
+    "imagine.real.actor_weight": 0.0,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": _UNAIDED
     | {
@@ -345,6 +393,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ewc.compress_weight": 3e9,
         "clear.policy_weight": 1.0,
     },
+    "objects": _OBJECTS,
     "gpu": _GPU,
     "paper": {},
 }

@@ -29,7 +29,7 @@ class Move(NamedTuple):
     def _parts(self) -> tuple[Array, Array, Array, Array]:
         """The classes' logits and moves, and the logistic ones' means and scales."""
         logits, shift, log_scale = jnp.split(self.outputs, [CLASSES, CLASSES + SPREAD], -1)
-        moves = PIXELS + REPEATS * self.last[..., None]
+        moves = self.last[..., None] * REPEATS + PIXELS
         return (
             logits + START,
             moves,

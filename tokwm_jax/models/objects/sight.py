@@ -63,15 +63,20 @@ def relate(target: Array, source: Array) -> Array:
     return squash(target - source)
 
 
+def distances(objects: Objects) -> Array:
+    """In pixels down and across together, [..., objects, objects]."""
+    y, x = objects.y, objects.x
+    return abs(y[..., None] - y[..., None, :]) + abs(x[..., None] - x[..., None, :])
+
+
 def urgency(objects: Objects) -> Array:
     """For each slot, lowest first: what is quick, new or just gone, and then what lies near such a thing."""
     objects = Objects(*(field.astype(jnp.int16) for field in objects))
     y, x = objects.y, objects.x
     speed = jnp.maximum(abs(objects.dy) + abs(objects.dx), abs(objects.dy2) + abs(objects.dx2))
     lively = (objects.look > 0) & ((speed >= 3) | (objects.age < 2) | (objects.unseen > 0))
-    apart = abs(y[..., None] - y[..., None, :]) + abs(x[..., None] - x[..., None, :])
     from_player = abs(y - y[..., :1]) + abs(x - x[..., :1])
-    from_lively = jnp.where(lively[..., None], apart, 999).min(-2)
+    from_lively = jnp.where(lively[..., None], distances(objects), 999).min(-2)
     twins = (objects.look[..., None] == objects.look[..., None, :]).sum(
         -2, jnp.int16
     ) - 1  # an explosion has none

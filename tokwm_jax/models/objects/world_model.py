@@ -14,7 +14,7 @@ from tokwm_jax.models.objects import moves, scenery
 from tokwm_jax.models.objects.looks import FEATURES, NEVER
 from tokwm_jax.models.objects.next_scene import Kernels, NextScene
 from tokwm_jax.models.objects.settings import ObjectModelConfig
-from tokwm_jax.models.objects.sight import Sight, relate, waves
+from tokwm_jax.models.objects.sight import Sight, distances, relate, waves
 from tokwm_jax.nets.layers import Dense
 from tokwm_jax.nets.predictions import Prediction
 from tokwm_jax.nets.star import norm
@@ -45,7 +45,7 @@ class Block(nn.Module):
         mixed = dense(3 * width, use_bias=False, name="qkv")(norm(x)).reshape(*x.shape[:3], 3, heads, size)
         query, key, value = jnp.unstack(mixed, axis=3)
 
-        apart = sum(abs(place[..., None] - place[..., None, :]) for place in (objects.y, objects.x))
+        apart = distances(objects)
         others = (objects.look > 0)[..., None, :] & ~np.eye(x.shape[2], dtype=bool)
         pull = np.geomspace(*PULL, heads, dtype=np.float32) * jnp.exp(
             self.param("pull", nn.zeros_init(), heads)
@@ -116,17 +116,16 @@ class SceneHead(nn.Module):
         def dense(size: int, gain: float, name: str) -> Array:
             return Dense(size, dtype=self.dtype, kernel_init=_scaled(gain), name=name)(x).astype(jnp.float32)
 
-        shapes = Kernels(
-            posed=(FEATURES, 2 * hidden, 1.0),
-            across=(hidden, moves.OUTPUTS, 0.1),
-            turned=(6, hidden, 1.0),
-            down=(hidden, moves.OUTPUTS, 0.1),
-            cells=(width + 1, near.shape[-1], 0.1),
-            child_look=(2 * width + 2, FEATURES, 0.1),
-            child=(2 * width + 2 + FEATURES, width, 1.4),
-            child_place=(width, HEIGHT + WIDTH, 0.1),
+        kernels = Kernels(
+            posed=Kernel(name="posed")(FEATURES, 2 * hidden, 1.0),
+            across=Kernel(name="across")(hidden, moves.OUTPUTS, 0.1),
+            turned=Kernel(name="turned")(6, hidden, 1.0),
+            down=Kernel(name="down")(hidden, moves.OUTPUTS, 0.1),
+            cells=Kernel(name="cells")(width + 1, near.shape[-1], 0.1),
+            child_look=Kernel(name="child_look")(2 * width + 2, FEATURES, 0.1),
+            child=Kernel(name="child")(2 * width + 2 + FEATURES, width, 1.4),
+            child_place=Kernel(name="child_place")(width, HEIGHT + WIDTH, 0.1),
         )
-        kernels = Kernels(*(Kernel(name=name)(*shape) for name, shape in shapes._asdict().items()))
         hides, clears, bears, anywhere, keeps_look, cut = jnp.unstack(dense(6, 0.1, "flags"), axis=-1)
         return NextScene(
             seen,

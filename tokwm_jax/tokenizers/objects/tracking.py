@@ -76,7 +76,7 @@ def match(library: Book, book: np.ndarray, before: Objects, found: Found) -> Sig
         taken[frame, slots[alike]] = things[alike]
 
     left = (found.look > 0) & ~(taken[..., None] == np.arange(found.look.shape[1])).any(1)
-    for frame in np.flatnonzero(left.any(1)):
+    for frame in np.flatnonzero(left.any(1)).tolist():
         new, empty = np.flatnonzero(left[frame]), 1 + np.flatnonzero(before.look[frame, 1:] == 0)
         far = np.abs(found.y[frame, new] - before.y[frame, 0]) + np.abs(
             found.x[frame, new] - before.x[frame, 0]
