@@ -7,9 +7,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from tokwm_jax.core import devices
+from tokwm_jax.core import devices, soap
 from tokwm_jax.core.packed import Packed
 from tokwm_jax.core.types import Metrics, Tree
+
+
+KINDS = ("adamw", "soap")
 
 
 def _vectors(tree: Tree) -> dict[str, Packed]:
@@ -17,23 +20,35 @@ def _vectors(tree: Tree) -> dict[str, Packed]:
 
 
 class GroupedAdamW:
-    """Each group is updated as one vector: a few kernels to compile and run, not a few for each array."""
+    """Each group is updated as one vector: a few kernels to compile and run, not a few for each array.
+
+    The kind `soap` turns each matrix into a basis of its own, and so takes them one by one.
+    """
 
     def __init__(
         self,
         groups: Mapping[str, tuple[float, float]],
         clip: float | None,
         betas: tuple[float, float] = (0.9, 0.95),
+        kind: str = "adamw",
     ) -> None:
         """`groups` gives (learning rate, weight decay) for each top-level key of the parameters."""
+        scale = soap.scale_by_soap(betas) if kind == "soap" else optax.scale_by_adam(*betas)
         adamw = optax.partition(
-            {name: optax.adamw(rate, *betas, weight_decay=decay) for name, (rate, decay) in groups.items()},
+            {
+                name: optax.chain(scale, optax.add_decayed_weights(decay), optax.scale_by_learning_rate(rate))
+                for name, (rate, decay) in groups.items()
+            },
             lambda params: {name: name for name in params},
         )
+        self._packs = kind == "adamw"
         self._transform = adamw if clip is None else optax.chain(optax.clip_by_global_norm(clip), adamw)
 
+    def _arranged(self, tree: Tree) -> Tree:
+        return _vectors(tree) if self._packs else tree
+
     def init(self, params: Tree) -> Tree:
-        return self._transform.init(_vectors(params))
+        return self._transform.init(self._arranged(params))
 
     def descend(
         self,
@@ -44,11 +59,11 @@ class GroupedAdamW:
     ) -> tuple[Tree, Tree, Metrics, Tree]:
         """One step on `loss(params) -> value, (metrics, other)`, averaged over the devices."""
         (value, (metrics, other)), grads = jax.value_and_grad(loss, has_aux=True)(params)
-        grads, metrics = devices.average((_vectors(grads), {"loss": value, **metrics}))
-        before = _vectors(params)
+        grads, metrics = devices.average((self._arranged(grads), {"loss": value, **metrics}))
+        before = self._arranged(params)
         updates, state = self._transform.update(grads, state, before)
         after = jax.tree.map(lambda x, update: x + rate_factor * update, before, updates)
-        params = {name: part.unpack() for name, part in after.items()}
+        params = {name: part.unpack() for name, part in after.items()} if self._packs else after
         return params, state, {**metrics, "grad_norm": optax.tree.norm(grads)}, other
 
 

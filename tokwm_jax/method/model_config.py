@@ -4,6 +4,7 @@ import dataclasses
 
 from jax import Array
 
+from tokwm_jax.core import optim
 from tokwm_jax.core.settings import chosen, stated
 from tokwm_jax.method import losses
 
@@ -30,6 +31,9 @@ class ModelLearningConfig:
 
     batch: int = stated(32, "windows in a batch", at_least=1)
     piece: int = chosen(0, "most of them that a device holds activations for at once; 0 is all", at_least=0)
+    optimiser: str = stated(
+        "adamw", "`soap` is AdamW in the eigenbasis of each kernel's gradients", choices=optim.KINDS
+    )
     trunk_rate: float = stated(1e-4, "learning rate of the trunk, or its adapters", at_least=0)
     token_head_rate: float = stated(1e-4, "learning rate of the token head, or its adapter", at_least=0)
     heads_rate: float = stated(1e-5, "learning rate of the reward and done heads", at_least=0)

@@ -83,6 +83,7 @@ class ModelLearner:
                 **dict.fromkeys(networks.family.own_parts, (config.heads_rate, 0.0)),
             },
             config.clip,
+            kind=config.optimiser,
         )
 
     def sample(

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tokwm_jax.core import optim
 from tokwm_jax.core.settings import chosen, stated
 
 
@@ -57,6 +58,9 @@ class PolicyLearningConfig:
         0.3, "H*, the normalised entropy below which the hinge acts", at_least=0, at_most=1
     )
     uncertainty_gate: bool = chosen(True, "scale the hinge by the critic's relative sigma")
+    optimiser: str = stated(
+        "adamw", "`soap` is AdamW in the eigenbasis of each kernel's gradients", choices=optim.KINDS
+    )
     rate: float = stated(1e-4, "learning rate of trunk, heads and temperature", at_least=0)
     weight_decay: float = stated(3e-4, "weight decay of the trunk", at_least=0)
     clip: float = stated(1.0, "largest gradient norm", above=0)

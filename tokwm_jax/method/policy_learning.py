@@ -29,7 +29,7 @@ class PolicyLearner:
     def __init__(self, config: PolicyLearningConfig, objectives: Sequence[Objective]) -> None:
         self.config, self.objectives = config, objectives
         groups = {"trunk": (config.rate, config.weight_decay), "heads": (config.rate, 0.0)}
-        self.optimiser = optim.GroupedAdamW(groups, config.clip)
+        self.optimiser = optim.GroupedAdamW(groups, config.clip, kind=config.optimiser)
 
     def sample(
         self, store: Replay, games: np.ndarray, rng: np.random.Generator, batches: int = 1

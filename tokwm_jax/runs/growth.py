@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # What gives the agent's arrays their meaning, beside the settings that its pretrained model fixes.
 BINDING = ("agent", "policy.", "adapt.mode", "adapt.rank", "adapt.alpha", "env.picture")
+# What gives its optimisers' arrays theirs.
+OPTIMISERS = ("adapt.optimiser", "imagine.optimiser")
 # What gives an earlier game's scores their meaning.
 SCORING = ("evaluation.max_steps", "env.sticky")
 
@@ -135,7 +137,8 @@ class Source(NamedTuple):
         if folder.resolve().is_relative_to(self.folder.resolve()):
             raise InputError(f"--from only reads {self.folder}; give a --workdir outside it")
         different = settings.differences(dataclasses.asdict(self.config), dataclasses.asdict(config))
-        if changed := [phrase for key, phrase in different.items() if key.startswith(BINDING)]:
+        binding = BINDING + OPTIMISERS * self.whole
+        if changed := [phrase for key, phrase in different.items() if key.startswith(binding)]:
             raise InputError(f"the agent in {self.folder} does not fit: {'; '.join(changed[:5])}")
         if checkpoint.Checkpoints(folder / "checkpoints" / "latest").numbered():
             self._check_taken_over(folder)

@@ -13,7 +13,7 @@ TOO_UNLIKE = 40.0  # the cost, in pixels, at which a thing is no longer taken fo
 RECOLOURED = 14.0  # the most that another colour adds, since some sprites run through many
 NEAR = 14  # pixels, within which an object is held to have cleared a cell
 LOCAL = 60  # more cells than this do not change by an object's touch
-CUT = 300  # cells that change at a cut, beyond three times the game's usual number
+CUT = 300  # cells that a cut fills or empties on balance, or changes beyond three times the usual number
 
 # Shares of `Book.control`. A thing may be the player if it has these of its frame's most and of its book's.
 CONTROL_IN_FRAME, CONTROL_IN_BOOK = 0.7, 0.3
@@ -113,7 +113,8 @@ def follow(library: Book, frames: np.ndarray, tokens: np.ndarray, first: np.ndar
     scenery = layout.from_cells(filled, np) | layout.from_cells(hidden, np) & remembered
     changes = np.bitwise_count(scenery ^ remembered).sum((1, 2))
     gone = layout.to_cells(remembered & ~scenery * (changes <= LOCAL)[:, None, None], np)
-    cut = goes_on & (changes > CUT + 3 * library.churn[book])
+    growth = np.bitwise_count(scenery).sum((1, 2), int) - np.bitwise_count(remembered).sum((1, 2), int)
+    cut = goes_on & ((changes > CUT + 3 * library.churn[book]) | (np.abs(growth) > CUT))
 
     before = layout.unpack(earlier.words * goes_on[:, None, None])
     sighting = match(library, book, before, _by_frame(things, look, len(frames)))
