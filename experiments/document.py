@@ -38,7 +38,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "routing": retention_tables.routing,
     "unseen": retention_tables.unseen,
     "quick": lambda: score_tables.sequence("quick", 1),
-    "atari": lambda: score_tables.sequence("atari", 0),
+    "atari": lambda: score_tables.sequence("tracks", 0),
     "atari baselines": lambda: score_tables.against_baselines("atari", ("clear", "impala")),
     "probe": lambda: score_tables.study("probe"),
     "online": lambda: benchmark_tables.online("online-minatar-cpu", "online-laptop-cpu"),

@@ -47,10 +47,10 @@ def _floors_in(seeds: Seeds, game: str) -> list[float]:
 
 
 def floors(game: str) -> list[float]:
-    """For the studies that take a game's floor from `imagination`'s runs, or else `atari`'s."""
+    """For the studies that take a game's floor from `imagination`'s runs, or else `tracks`'s."""
     name = game.removeprefix("minatar:")
     is_alone = game in (*scores.RANDOM_AND_GOAL, *LEARNABLE)
-    seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("atari")
+    seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("tracks")
     return _floors_in(seeds, game)
 
 
@@ -79,7 +79,7 @@ def sequence(study: str, digits: int, arm: str = "tokwm") -> Table:
 
 def against_baselines(study: str, baselines: Sequence[str]) -> Table:
     """Their scores. A star marks a final one that the method's is above."""
-    ours, found, rows = summaries(study), [summaries(study, arm) for arm in baselines], []
+    ours, found, rows = summaries("tracks"), [summaries(study, arm) for arm in baselines], []
     for game in ours[0]["games"]:
         rows.append([game])
         for seeds in found:

@@ -217,8 +217,8 @@ def test_the_trial_and_the_benchmark_know_the_shapes_that_acting_and_imagination
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["quick", "laptop"])
-def test_the_bfloat16_check_covers_the_networks_for_grids_and_tracks(preset):
+@pytest.mark.parametrize("preset", ["quick", "laptop", "tracks"])
+def test_the_bfloat16_check_covers_our_own_networks(preset):
     found = checks.bfloat16(resolve(preset))
     assert list(found) == ["world model", "policy"]
     for figures in found.values():

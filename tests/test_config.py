@@ -81,13 +81,13 @@ def test_a_config_file_starts_from_a_preset(preset, tmp_path):
         ("--config.games=Hero,Krul", "did you mean 'Krull'?"),
         ("--config.games=", "games is empty"),
         ("--config.imagine.siblings=3", "multiple of the number of devices x imagine.siblings (3)"),
-        ("--config.tokenizer.kind=sprites", "only for what an earlier release stored; use tracks"),
+        ("--config.tokenizer.kind=sprites", "only for what an earlier release stored; use objects"),
         ("--config.env.picture=0.1.0", "only for what an earlier release stored"),
         ("--config.policy.reach=2", "is a setting of model.kind=grid, and these networks are sequence"),
         ("--config=quick --config.model.dropout=0.1", "is a setting of model.kind=sequence"),
         ("--config.model.kind=tracks", "needs tokenizer.kind=tracks"),
         ("--config.env.warm_up=8 --config.agent=impala", "must learn in dreams alone"),
-        ("--config=laptop --config.pretrain.games=Hero", "SpaceInvaders is not one"),
+        ("--config=tracks --config.pretrain.games=Hero", "SpaceInvaders is not one"),
         ("--config.agent=tokvm", "did you mean 'tokwm'?"),
         ("--config.seed=1.5", "seed must be a whole number"),
         ("--config.seed", "seed must be a whole number"),
@@ -239,7 +239,7 @@ def test_a_dry_run_counts_every_agents_work(agent, updates, steps, capsys):
 
 @pytest.mark.slow
 def test_track_tokens_take_no_updates(capsys):
-    found = dry_run(capsys, "laptop")
+    found = dry_run(capsys, "tracks")
     assert (found["tokenizer_updates"], found["policy_updates"]) == (0, 16_500)
 
 

@@ -71,7 +71,7 @@ def test_mistakes_are_named(monkeypatch):
     with pytest.raises(InputError, match="minatar:breakout"):
         games.canonical_name("minatar:brekout")
     with pytest.raises(InputError, match="the kinds vqvae and patches take any"):
-        resolve("laptop", {"games": "minatar:breakout"})
+        resolve("tracks", {"games": "minatar:breakout"})
     monkeypatch.setitem(sys.modules, "minatar", None)
     with pytest.raises(InputError, match=r"tokwm-jax\[minatar\]"):
         pool("breakout")

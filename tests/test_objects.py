@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from tests.console import TRACKER, after_playing, learned, screen, tokens_of
+from tests.console import TRACKER, WALLS, after_playing, learned, screen, tokens_of
 from tests.helpers import tiny
 from tokwm_jax.core import replay
 from tokwm_jax.core.errors import InputError
@@ -91,6 +91,21 @@ def test_a_flash_changes_no_scenery_and_another_layout_is_a_cut():
     scene = layout.split(tokens_of(plain, flash, walled))
     assert scene.cut.tolist() == [0, 0, 1]
     assert_array_equal(scene.scenery[1], scene.scenery[0])
+
+
+def test_a_slab_in_a_sprites_colour_is_scenery():
+    frame = screen((150, 20), (50, 50))
+    frame[120:160, 80:120] = frame[150, 20]
+    scene = layout.split(tokens_of(frame)[0])
+    assert np.count_nonzero(layout.unpack(scene.words).look) == 2
+    assert layout.to_cells(scene.scenery, np)[60:80, 20:30].all()
+
+
+def test_where_scenery_churns_only_a_change_in_its_amount_is_a_cut():
+    weights = learned() | {"churn": np.full(16, 500, np.float32)}
+    frames = [screen((150, 20), (50, 50)) for _ in range(3)]
+    frames[0][110:180, 40:90] = frames[1][110:180, 100:150] = WALLS[0]
+    assert layout.split(tokens_of(*frames, weights=weights)).cut.tolist() == [0, 0, 1]
 
 
 def test_a_sprite_that_breaks_up_within_its_box_gets_another_look():

@@ -180,6 +180,12 @@ def test_a_game_just_trained_and_its_blindfold_can_get_more_episodes(tmp_path):
     ]
 
 
+def test_the_last_evaluation_and_the_floors_can_get_more_episodes(tmp_path):
+    _, rows = run(tmp_path, evaluation__final_episodes=7)
+    for row in rows:
+        assert (len(row["returns"]) == 7) == (row["step"] == 80 or row["mode"] in ("random", "held"))
+
+
 def test_the_best_checkpoint_is_the_best_evaluations(tmp_path):
     facts, rows = run(tmp_path)
     score = {row["step"]: 0 for row in rows}

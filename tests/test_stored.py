@@ -230,7 +230,7 @@ def test_the_moments_of_a_users_adapter_are_cut_in_its_own_order(tmp_path, monke
 
 def test_nothing_new_is_fitted_with_sprite_tokens(tmp_path, capsys):
     assert main(["continual", f"--config={STORED / 'sprites' / 'config.json'}", f"--workdir={tmp_path}"]) == 2
-    assert "use tracks" in capsys.readouterr().err and not list(tmp_path.iterdir())
+    assert "use objects" in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("preset", ["probe", "quick", "laptop", "paper"])

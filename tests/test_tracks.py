@@ -11,7 +11,7 @@ from tokwm_jax.runs.config import resolve
 from tokwm_jax.tokenizers import tracks
 
 FLOORS = (0, 20, 140), (120, 0, 0), (0, 90, 0)
-TOKENIZER = tracks.Tracks(resolve("laptop"))
+TOKENIZER = tracks.Tracks(resolve("tracks"))
 
 
 def picture(room, centre=None):

@@ -10,15 +10,8 @@ _PACKAGE = Path(__file__).parent.parent
 FOLDER = (
     _PACKAGE / "results" if (_PACKAGE / "results").exists() else _PACKAGE.parent / "experiments" / "results"
 )
-STUDIES = (
-    "atari",
-    "imagination",
-    "ladder",
-    "minatar",
-    "paper_small",
-    "probe",
-    "unseen",
-)  # pyproject.toml names them too
+# pyproject.toml names them too.
+STUDIES = ("atari", "imagination", "ladder", "minatar", "paper_small", "probe", "tracks", "unseen")
 
 
 def is_named(path: Path) -> bool:

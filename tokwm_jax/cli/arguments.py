@@ -176,7 +176,7 @@ def build_parser() -> Parser:
     flag(
         "--episodes",
         type=_at_least(1, limits.EPISODES),
-        help="of each game; by default the run's evaluation.episodes",
+        help="of each game; by default as many as the run's last evaluation has",
     )
     flag(
         "--max-steps",

@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"this run's agent is evaluated as {agent.modes[0]} only")
     if options.mode == "aware" and (others := [name for name in chosen if name not in config.distinct_games]):
         raise InputError(f"the run did not play {others[0]}, so that has no task id; drop --mode")
-    episodes = options.episodes or config.evaluation.episodes
+    episodes = options.episodes or config.evaluation.episodes_at_the_end
     if episodes * plan.EMULATOR_BYTES > plan.host_memory():
         raise InputError(
             f"{episodes:,} episodes are played at once, and would not fit in memory; ask for fewer"

@@ -53,6 +53,12 @@ class EvaluationConfig:
         at_least=0,
         at_most=limits.EPISODES,
     )
+    final_episodes: int = chosen(
+        0,
+        "if more, the episodes of each game when the run ends, and of random play and the held action",
+        at_least=0,
+        at_most=limits.EPISODES,
+    )
     max_steps: int = chosen(
         10_000, "time limit of an evaluation episode, as in CORA", at_least=2, at_most=limits.STEPS
     )
@@ -62,6 +68,10 @@ class EvaluationConfig:
     @property
     def most_episodes(self) -> int:
         return max(self.episodes, self.just_trained_episodes)
+
+    @property
+    def episodes_at_the_end(self) -> int:
+        return max(self.episodes, self.final_episodes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,7 +23,7 @@ class Scorer:
         return Task(np.array(index, np.int32), np.array(known), self.games[name].legal)
 
     def control(self, name: str, mode: str, step: int) -> Played:
-        episodes, make = self.config.evaluation.episodes, self._pools(name, "evaluation", step)
+        episodes, make = self.config.evaluation.episodes_at_the_end, self._pools(name, "evaluation", step)
         if mode == "held":
             return _whole(play_held(make, self.games[name].legal, hosts.share(episodes)), episodes)
         match = Match(make(hosts.share(episodes)), self.task(name, known=False))
@@ -36,10 +36,11 @@ class Scorer:
         """Each [game, mode], and the blindfold of a game whose training ends at `step`."""
         config, evaluation = self.config, self.config.evaluation
         just_trained = config.game_at(step - 1) if step and not config.place(step)[1] else None
+        least = evaluation.episodes_at_the_end if step == config.total_steps else evaluation.episodes
         matches: dict[tuple[str, str], tuple[Match, int]] = {}
         for name, mode in due:
             closely = (name, mode) == (just_trained, agent.modes[0])  # it says whether the game was learned
-            episodes = evaluation.most_episodes if closely else evaluation.episodes
+            episodes = max(evaluation.just_trained_episodes, least) if closely else least
             task, blindfold = self.task(name, known=mode == "aware"), closely and evaluation.controls
             env = self._pools(name, "evaluation", step)(hosts.share(episodes))
             sighted = Match(env, task, record=FOR_BLINDFOLD if blindfold else (0, 0))

@@ -70,7 +70,9 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
     plan = Plan({}, {}, {}, PROCESS_BYTES, 0)
     if online:
         plan.steps["online"] = config.total_steps - config.earlier.steps
-        players = 2 * (games * config.evaluation.episodes + config.evaluation.most_episodes)  # at most
+        players = 2 * (
+            games * config.evaluation.episodes_at_the_end + config.evaluation.most_episodes
+        )  # at most
         emulators = EMULATOR_BYTES * (config.env.count + players)
         frames = config.env.count * (config.env.unroll + 1)
         rollout = 3 * frames * np.prod(config.frame, dtype=float)  # it is copied

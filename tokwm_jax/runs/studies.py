@@ -34,7 +34,7 @@ def imagination() -> Study:
         for game in GAMES
         for kind, changes in kinds.items()
     }
-    one_game = PRESETS["laptop"] | {
+    one_game = PRESETS["tracks"] | {
         "adapt.mode": "lora",
         "conditioner.id_dropout": 1.0,
         "pretrain.model.updates": 2000,
@@ -172,11 +172,46 @@ def probe() -> Study:
     return {"config": "probe", "seeds": [0, 1, 2], "arms": table_4(longer)}
 
 
+# `laptop`'s tokens and policy with no dreams. The model then serves only to train the task module.
+REAL_PLAY: dict[str, Any] = {
+    "adapt.batch": 8,
+    "adapt.updates": 1,
+    "imagine.batch": 0,
+    "imagine.real.actor_weight": 1.0,
+    "imagine.real.batch": 16,
+    "imagine.real.length": 16,
+    "imagine.updates": 3,
+    "imagine.rate": 2e-3,
+    "imagine.entropy_weight": 0.05,
+}
+
+
 def atari() -> Study:
-    """Each arm has 100,000 real steps a game. `lora` is the paper's one adapter, and `tokwm` has experts."""
-    arms = table_4({"steps_per_game": 100_000}) | {"lora": {"adapt.mode": "lora"}}
+    """Each arm has 100,000 real steps a game. `tokwm` has experts, whose actors learn in dreams alone."""
+    shared = {"evaluation.episodes": 6}  # one policy for all games changes between evaluations
+    arms = table_4(shared | {"steps_per_game": 100_000, "env.count": 8})
+    arms["lora"] = shared | {"adapt.mode": "lora"}  # the paper's one adapter
+    arms["no_lora"] |= shared
     arms["no_rehearsal"] |= arms["lora"]
-    return {"config": "laptop", "seeds": [0, 1, 2], "arms": arms}
+    arms["real"] = REAL_PLAY
+    return {"config": "laptop", "seeds": [0, 1, 2, 3, 4], "arms": arms}
+
+
+def atari_more() -> Study:
+    """Four more games, with the same settings."""
+    overrides = {"games": "Pong,Boxing,Breakout,Freeway"}
+    return {"config": "laptop", "seeds": [0, 1, 2], "arms": {"tokwm": {}}, "overrides": overrides}
+
+
+def atari_three() -> Study:
+    """The paper's one adapter and one policy beside the experts, on three games that those learn."""
+    arms = {"lora": {"adapt.mode": "lora"}, "experts": {}}
+    overrides = {"games": "SpaceInvaders,StarGunner,MsPacman", "evaluation.episodes": 8}
+    return {"config": "laptop", "seeds": [0, 1, 2], "arms": arms, "overrides": overrides}
+
+
+def tracks() -> Study:
+    return {"config": "tracks", "seeds": [0, 1, 2], "arms": {"tokwm": {}}}
 
 
 def paper() -> Study:
@@ -195,5 +230,8 @@ def procgen() -> Study:
 
 STUDIES: dict[str, Callable[[], Study]] = {
     study.__name__: study
-    for study in (paper_small, ladder, imagination, minatar, unseen, probe, atari, paper, procgen)
+    for study in (
+        *(paper_small, ladder, imagination, minatar, unseen, probe),
+        *(atari, atari_more, atari_three, tracks, paper, procgen),
+    )
 }

@@ -71,8 +71,11 @@ def evaluation(config: Config) -> tuple[int, int]:
     modes, mixed = len(agent.modes), abilities(agent).mixed_batches
     times, blindfolds = _evaluation_steps(config), tasks * scoring.controls
     matches = count * modes + len(config.scored_games) - count
-    episodes = (times * matches + 2 * len(config.scored_games) * scoring.controls) * scoring.episodes
-    episodes += tasks * (scoring.most_episodes - scoring.episodes) + blindfolds * scoring.most_episodes
+    final, controls = scoring.episodes_at_the_end, 2 * len(config.scored_games) * scoring.controls
+    episodes = (times - 1) * matches * scoring.episodes + (matches + controls) * final
+    for least in [scoring.episodes] * (tasks - 1) + [final]:
+        closely = max(scoring.just_trained_episodes, least)
+        episodes += closely - least + closely * scoring.controls
     return episodes, scoring.max_steps * (times if mixed else times * matches + blindfolds)
 
 

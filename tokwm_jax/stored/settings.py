@@ -19,7 +19,7 @@ SURROUNDINGS = "surroundings"  # a `policy.pooling`, which also reads where spri
 # Values that only a stored configuration may hold, each with what to do in its place.
 RETIRED = {
     ("env.picture", FIRST_PICTURE_RULE): "name the source: observation, render or a key",
-    ("tokenizer.kind", "sprites"): "use tracks",
+    ("tokenizer.kind", "sprites"): "use objects",
     ("policy.pooling", SURROUNDINGS): "use dense",
 }
 

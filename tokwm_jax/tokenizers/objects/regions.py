@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from tokwm_jax.tokenizers.objects.layout import HEIGHT, WIDTH
 
-LARGEST = 64  # pixels to a side of a region that may be part of an object
+LARGEST, MOST_AREA = 64, 800  # of a region that may be part of an object: pixels to a side, and in all
 GAP = (3, 2)  # the most that two regions lie apart and still touch, down and across
 
 
@@ -39,7 +39,9 @@ class Boxes(NamedTuple):
 
     @property
     def small(self) -> np.ndarray:
-        return (self.bottom - self.top < LARGEST) & (self.right - self.left < LARGEST)
+        return (np.maximum(self.bottom - self.top, self.right - self.left) < LARGEST) & (
+            self.area <= MOST_AREA
+        )
 
 
 def find_runs(frames: np.ndarray) -> tuple[Runs, np.ndarray]:
