@@ -18,6 +18,7 @@ from tokwm_jax.core import devices, settings
 from tokwm_jax.core.types import NUM_ACTIONS, Tree
 from tokwm_jax.method import adapters
 from tokwm_jax.method.networks import Networks
+from tokwm_jax.models.objects.looks import NEVER
 from tokwm_jax.nets import attention, attention_trials
 from tokwm_jax.nets.attention_trials import Shape
 from tokwm_jax.runs.config import Config
@@ -99,8 +100,9 @@ def _tokenizer(networks: Networks, tokenizer: Tree, given: Tree, cached: bool) -
 
 
 def _numbers(tree: Tree) -> list[Array]:
-    """In float32. A prediction may also hold tokens and flags, which no rounding touches."""
-    return [x.astype(jnp.float32) for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+    """In float32. A prediction may also hold tokens, flags and masked logits, which no rounding touches."""
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return [jnp.where(x == NEVER, 0, x).astype(jnp.float32) for x in floats]
 
 
 def _results(forward: Callable[..., Tree], networks: Networks, params: Tree, given: Tree) -> dict[str, Any]:

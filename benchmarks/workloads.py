@@ -14,6 +14,7 @@ from tokwm_jax.core.types import NUM_ACTIONS, Tree
 from tokwm_jax.method import imagination
 from tokwm_jax.runs import flops
 from tokwm_jax.runs.steps import MethodSteps, Program, rows
+from tokwm_jax.tokenizers.objects import layout
 
 
 class Compiled(NamedTuple):
@@ -42,6 +43,13 @@ def compiled(step: Program) -> Compiled:
     return Compiled(run, given + plan.temp_size_in_bytes)
 
 
+def _random_scenes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Tokens of objects. Any numbers will do, except for the book, the room and the cut."""
+    tokens = rng.integers(2**layout.BITS, size=shape)
+    tokens[..., : layout.HEAD] = 0
+    return tokens
+
+
 def _random_weight(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Of the usual scale, and with no zeros, which would hide faults and can run faster."""
     noise = rng.standard_normal(shape, np.float32)
@@ -68,6 +76,8 @@ class Workloads(MethodSteps):
             field = name.rpartition(".")[2]
             if re.search(r"\.(optimiser|scale|magnitude|usage|idle|cache)\b", name):
                 return 0
+            if field == "tokens" and self.config.tokenizer.kind == "objects":
+                return _random_scenes(rng, leaf.shape)
             if leaf.dtype == np.uint8 or field in counts:
                 return rng.integers(counts.get(field, 256), size=leaf.shape, dtype=leaf.dtype)
             if leaf.dtype == bool or field == "reward":

@@ -119,7 +119,7 @@ def test_a_round_is_its_updates_one_after_another():
             batch, policy, Model(params.frozen, model.plastic, model.scale), np.float32(0), key
         )
         own = [column[8 * index : 8 * index + 8] for column in places]
-        assert_array_equal(batch[0].rows.tokens[:, -1], store.rows.tokens[*own])
+        assert_array_equal(batch[0].batch.rows.tokens[:, -1], store.rows.tokens[*own])
         priorities |= dict(zip(zip(*own, strict=True), np.asarray(sigma), strict=True))
     for found, expected in zip(
         *map(jax.tree.leaves, (after.training, (model.optimiser, policy.optimiser))), strict=True
@@ -235,7 +235,7 @@ def test_which_games_are_replayed(model_games, policy_games, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(agent, "config", tiny(adapt__games=model_games, imagine__games=policy_games))
             model, policy = agent.sample(state.host, game, rng)[1]
-        return [np.bincount(x.game.ravel(), minlength=2).tolist() for x in (model.windows, policy[0])]
+        return [np.bincount(x.game.ravel(), minlength=2).tolist() for x in (model.windows, policy[0].batch)]
 
     assert seen(0) == [[8, 0], [8, 0]]
     train(agent, state, 1)

@@ -153,4 +153,5 @@ def test_the_cudnn_check_names_the_shape_that_fails(monkeypatch):
 @pytest.mark.slow
 def test_the_cost_of_laptop_with_any_agent(changes):
     found = cost.measure(resolve("laptop", changes), None)["gflop"]
-    assert len(found) == {"clear": 2, "random": 0, None: 5}[changes.get("agent")] and all(found.values())
+    assert len(found) == {"clear": 2, "random": 0, None: 5}[changes.get("agent")]
+    assert [name for name, gflop in found.items() if not gflop] == ([] if changes else ["tokenize"])

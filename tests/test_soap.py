@@ -21,7 +21,7 @@ def directions(transform, gradients):
 
 
 def test_it_becomes_adam_in_the_eigenbasis():
-    """Each gradient's rows are orthogonal before they are turned, so the eigenvectors are `TURN`'s columns."""
+    """Each gradient's rows are orthogonal before they are turned, so `TURN` holds the eigenvectors."""
     rng = np.random.default_rng(1)
     plain = [np.float32([[9], [3], [1]] * np.linalg.qr(rng.normal(size=(5, 3)))[0].T) for _ in range(200)]
     found = directions(soap.scale_by_soap(BETAS), [{"kernel": TURN @ x} for x in plain])

@@ -11,7 +11,6 @@ from tokwm_jax.core import devices, soap
 from tokwm_jax.core.packed import Packed
 from tokwm_jax.core.types import Metrics, Tree
 
-
 KINDS = ("adamw", "soap")
 
 

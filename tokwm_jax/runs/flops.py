@@ -27,7 +27,7 @@ class Product(NamedTuple):
 
 class MatrixWork(NamedTuple):
     flops: int
-    largest: Product  # of the plain matrix products
+    largest: Product  # of the plain matrix products; it is empty if there are none
 
 
 def count(function: Callable[..., Any], *arguments: Any) -> MatrixWork:
@@ -40,7 +40,8 @@ def count(function: Callable[..., Any], *arguments: Any) -> MatrixWork:
         times[product] += repeats
     plain = [product for product in times if product.batch == 1]
     total = sum(product.flops * repeats for product, repeats in times.items())
-    return MatrixWork(total, max(plain, key=lambda product: (product.flops, product.rows, product.columns)))
+    largest = max(plain, key=lambda each: (each.flops, each.rows, each.columns), default=Product(1, 0, 0, 0))
+    return MatrixWork(total, largest)
 
 
 def _products(jaxpr: Any, repeats: int) -> Iterator[tuple[Product, int]]:
