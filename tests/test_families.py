@@ -35,7 +35,8 @@ def built(name, precision="float32"):
         rows = jax.tree.map(lambda x: x[:, networks.lead_in :], batch.rows)
         opening = networks.family.opening(batch.rows.action[:, : networks.lead_in])
         prediction, _ = networks.predict(model, rows.tokens, rows.action, rows.first, view, opening)
-        return prediction, networks.decide(policy, rows.tokens, rows.first, view, LEGAL)[0]
+        whole = batch.rows.tokens, batch.rows.action[:, :-1], batch.rows.first, batch.game, batch.known
+        return prediction, networks.decide_over(model, policy, *whole, LEGAL)
 
     return networks, model, policy, jax.jit(one_pass)
 

@@ -8,7 +8,10 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.console import learned, screen, tokens_of
-from tests.helpers import family_config
+from tests.helpers import family_config, make_agent, random_play, random_weights
+from tokwm_jax.core.types import Task
+from tokwm_jax.envs import games
+from tokwm_jax.method.agent import Actor
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.models.objects import courses, moves, scenery
 from tokwm_jax.tokenizers.objects import layout
@@ -81,3 +84,25 @@ def test_a_dream_keeps_the_trackers_rules():
     assert set((objects.look > 0).sum(1)) <= {2, 3} and not (after.scenery & ~before.scenery[0]).any()
     cleared = (after.scenery != before.scenery[0]).any((1, 2))
     assert cleared.any() and (cleared == objects.cleared[:, 0]).all()
+
+
+def test_the_policy_acts_on_its_last_action_as_its_loss_later_sees_it():
+    config = family_config("objects", conditioner__id_dropout=1)
+    played = [games.load(name, config.frame) for name in config.games]
+    agent = make_agent(config, played)
+    (model, policy), rows = random_weights(agent.networks), random_play(agent.networks, 8, 4).rows
+    tokens, first = rows.tokens.astype(np.int32), np.tile(np.arange(4) == 0, (8, 1))
+    task, carry, choices = Task(np.int32(0), np.False_, np.ones(18, bool)), agent.initial_carry(8), []
+    for time in range(4):
+        given = tokens[:, time], first[:, time], task, jax.random.key(time)
+        choices.append(jax.jit(agent.choose)(Actor(model, policy), carry, *given))
+        carry = choices[-1].carry
+    actions = np.stack([choice.action for choice in choices], 1)
+
+    def last_log_probs(actions_between):
+        told = np.zeros(8, int), np.zeros(8, bool), np.ones((8, 18), bool)
+        decision = jax.jit(agent.networks.decide_over)(model, policy, tokens, actions_between, first, *told)
+        return decision.log_probs[np.arange(8), -1, actions[:, -1]]
+
+    assert_allclose(last_log_probs(actions[:, :-1]), choices[-1].log_prob, atol=1e-4)
+    assert np.abs(last_log_probs((actions[:, :-1] + 1) % 18) - choices[-1].log_prob).max() > 0.01

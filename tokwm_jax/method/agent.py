@@ -204,6 +204,7 @@ class WorldModelAgent:
         )
         action = rl.sample(decision.log_probs[:, 0], jax.random.uniform(key, first.shape))
         log_prob = jnp.take_along_axis(decision.log_probs[:, 0], action[:, None], 1)[:, 0]
+        cache = self.networks.family.recall(cache, action[:, None])
         return Choice(action, Carry(history, cache), decision.sigma[:, 0], log_prob)
 
     def sample(

@@ -103,7 +103,9 @@ def imagine(
     """
     belief, view = enter(networks, model, start)
     past = jax.tree.map(lambda x: x[:, networks.lead_in : -1], start.rows)
-    _, memory = networks.decide(policy, past.tokens, past.first, view, legal)
+    recall, led_there = networks.family.recall, start.rows.action[:, max(networks.lead_in - 1, 0) : -1]
+    _, memory = networks.decide(policy, past.tokens, past.first, view, legal, recall(None, led_there[:, :-1]))
+    memory = recall(memory, led_there[:, -1:])
 
     def step(carry: tuple[Belief, Recurrence], uniform: Array) -> tuple[tuple[Belief, Recurrence], Dream]:
         belief, memory = carry
@@ -111,7 +113,7 @@ def imagine(
         decision, memory = networks.decide(policy, *belief.history.present, view, legal, memory)
         action = rl.sample(decision.log_probs[:, 0], uniform[:, 0])
         belief, dreamt = advance(networks, model, belief, view, action, uniform[:, 1:])
-        return (belief, memory), dreamt
+        return (belief, recall(memory, action[:, None])), dreamt
 
     return swap(jax.lax.scan(step, (belief, memory), swap(noise))[1])
 

@@ -111,11 +111,20 @@ class Networks:
         return result
 
     def decide_over(
-        self, model: Tree, policy: Tree, tokens: Array, first: Array, game: Array, known: Array, legal: Array
+        self,
+        model: Tree,
+        policy: Tree,
+        tokens: Array,
+        actions: Array,
+        first: Array,
+        game: Array,
+        known: Array,
+        legal: Array,
     ) -> Decision:
-        """In one pass, for all but the first `lead_in` of the frames."""
-        view = self.see(model, tokens, first, game, known)
-        return self.decide(policy, tokens[:, self.lead_in :], first[:, self.lead_in :], view, legal)[0]
+        """In one pass, for all but the first `lead_in` of the frames. The actions lie between the frames."""
+        view, start = self.see(model, tokens, first, game, known), self.lead_in
+        state = self.family.recall(None, actions[:, max(start - 1, 0) :])
+        return self.decide(policy, tokens[:, start:], first[:, start:], view, legal, state)[0]
 
     def init_tokenizer(self, key: Key) -> Tree:
         return self.tokenizer.init(key, self.games)

@@ -92,7 +92,10 @@ class Imagined:
         """
         tokens = jnp.concatenate([start.rows.tokens, dream.tokens], 1)
         first = jnp.concatenate([start.rows.first, jnp.zeros(dream.action.shape, bool)], 1)
-        decision = self.networks.decide_over(model, policy, tokens, first, start.game, start.known, legal)
+        actions = jnp.concatenate([start.rows.action[:, :-1], dream.action], 1)
+        decision = self.networks.decide_over(
+            model, policy, tokens, actions, first, start.game, start.known, legal
+        )
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
     def prepare(self, batch: Discounted, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:

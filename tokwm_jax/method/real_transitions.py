@@ -45,7 +45,9 @@ def review(
 ) -> tuple[Decision, replay.Rows]:
     """The policy's present view of the last `length + 1` rows, and those rows."""
     rows, game, known = played.windows
-    decision = networks.decide_over(model, policy, rows.tokens, rows.first, game, known, legal)
+    decision = networks.decide_over(
+        model, policy, rows.tokens, rows.action[:, :-1], rows.first, game, known, legal
+    )
     return jax.tree.map(lambda x: x[:, -played.log_prob.shape[1] - 1 :], (decision, rows))
 
 

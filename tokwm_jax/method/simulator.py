@@ -116,5 +116,6 @@ class Simulator:
         decision, memory = networks.decide(policy, *belief.history.present, view, legal, memory)
         action = jnp.where(given < 0, rl.sample(decision.log_probs[:, 0], noise[:, 0]), given)
         belief, dream = imagination.advance(networks, model, belief, view, action, noise[:, 1:])
+        memory = networks.family.recall(memory, action[:, None])
         done = targets.done_probability(dream.done_logit)
         return Moment(belief, memory, legal), jnp.concatenate([action, dream.reward, done, decision.value[0]])

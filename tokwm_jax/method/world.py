@@ -253,6 +253,7 @@ class World:
         self, params: WorldParams, state: State, ids: Array, tokens: Array, first: Array
     ) -> tuple[State, None]:
         view, _, memory = self._look(params, state)
+        memory = self._networks.family.recall(memory, ids[:, None])
         present, was_first = state.history.present
         _, recurrence = self._networks.predict(
             params["model"], present, ids[:, None], was_first, view, state.model
@@ -261,6 +262,7 @@ class World:
 
     def _dream(self, params: WorldParams, state: State, ids: Array, noise: Array) -> tuple[State, Outcome]:
         view, _, memory = self._look(params, state)
+        memory = self._networks.family.recall(memory, ids[:, None])
         belief = Belief(state.history, state.model, *self._told(len(ids)))
         belief, dream = imagination.advance(self._networks, params["model"], belief, view, ids, noise)
         done = self._config.targets.done_probability(dream.done_logit)

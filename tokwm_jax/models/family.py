@@ -64,6 +64,13 @@ class Family:
         """The world model's state before a sequence, given the actions that led to it."""
         return None
 
+    def recall(self, state: Recurrence, actions: Array) -> Recurrence:
+        """The policy's state, told the actions [B, T] that lead to the frames of its next call.
+
+        Before a whole sequence, `state` is None. A family that reads the actions needs a `lead_in`.
+        """
+        return state
+
     def own_loss(self, model: Tree, see: Callable[[Array, Array], View], rows: Rows) -> tuple[Array, Metrics]:
         """What it adds to Eq. 9, and scalars to log. `see(tokens, first)` skips the lead-in."""
         return jnp.zeros(()), {}

@@ -11,7 +11,7 @@ from tokwm_jax.core.replay import Rows
 from tokwm_jax.core.settings import require_multiple
 from tokwm_jax.core.types import Key, Tree
 from tokwm_jax.models.config import NetworksConfig
-from tokwm_jax.models.family import Family
+from tokwm_jax.models.family import Family, Recurrence
 from tokwm_jax.models.objects import looks
 from tokwm_jax.models.objects.next_scene import FRAME_DRAWS, OBJECT_DRAWS
 from tokwm_jax.models.objects.policy import ObjectPolicy
@@ -55,6 +55,9 @@ class ObjectFamily(Family):
 
     def opening(self, actions: Array) -> Array:
         return actions[:, -1]
+
+    def recall(self, state: Recurrence, actions: Array) -> Array:
+        return actions.astype(jnp.int32)
 
     def outcome_loss(self, prediction: Prediction, outcome: Rows) -> Array:
         """The cross-entropy of the reward's sign. Eq. 7 alone hardly moves a chance that is near 0."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tokwm_jax.core.types import NUM_ACTIONS
 from tokwm_jax.models.objects import scenery
 from tokwm_jax.models.objects.sight import Sight, waves
 from tokwm_jax.models.settings import SharedPolicyConfig
@@ -46,7 +47,7 @@ class PolicyTrunk(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, seen: Sight) -> Array:
+    def __call__(self, seen: Sight, before: Array) -> Array:
         def dense(size: int, gain: float, name: str) -> Dense:
             init = nn.initializers.variance_scaling(gain**2, "fan_in", "normal")
             return Dense(size, dtype=self.dtype, kernel_init=init, name=name)
@@ -56,9 +57,8 @@ class PolicyTrunk(nn.Module):
         others = nn.relu(seen.film(dense(width, 1.4, "objects")(each[:, :, 1:])))
         others = nn.relu(dense(width, 1.4, "mix")(others)) * (objects.look[:, :, 1:, None] > 0)
         others = jnp.concatenate([others.max(2), others.sum(2) / 4], -1)
-        player = jnp.concatenate(
-            [each[:, :, 0], waves(objects.y[..., 0], objects.x[..., 0]), overview(seen)], -1
-        )
+        place, pending = waves(objects.y[..., 0], objects.x[..., 0]), 2 * jax.nn.one_hot(before, NUM_ACTIONS)
+        player = jnp.concatenate([each[:, :, 0], place, pending, overview(seen)], -1)
         x = dense(hidden, 1.0, "others")(others) + dense(hidden, 1.0, "player")(player)
         x += dense(hidden, 0.7, "surroundings")(surroundings(seen))
         return nn.relu(dense(hidden, 1.4, "deep")(nn.relu(norm(x)))).astype(jnp.float32)
@@ -70,7 +70,9 @@ class ObjectPolicy(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens: Array, first: Array, seen: Sight, legal: Array, cache: Any = None
-    ) -> tuple[Decision, tuple[()]]:
-        x = PolicyTrunk(self.config, self.dtype, name="trunk")(seen)
-        return PolicyHeads(self.config.least_log_variance, name="heads")(x, legal), ()
+        self, tokens: Array, first: Array, seen: Sight, legal: Array, before: Array | None = None
+    ) -> tuple[Decision, Array]:
+        """`before` [B, T] led to each frame. A console answers late, so a frame shows only part of it."""
+        before = jnp.where(first, 0, 0 if before is None else before).astype(jnp.int32)
+        x = PolicyTrunk(self.config, self.dtype, name="trunk")(seen, before)
+        return PolicyHeads(self.config.least_log_variance, name="heads")(x, legal), before[:, -1:]
