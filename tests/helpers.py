@@ -13,7 +13,7 @@ from tokwm_jax.method import adapters, pretrained
 from tokwm_jax.method.agent import WorldModelAgent
 from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.runs.config import resolve
-from tokwm_jax.runtime import checkpoint
+from tokwm_jax.runtime import checkpoint, interrupt
 
 ROOT = Path(__file__).parent.parent
 KEY = streams.key(0, "tests")
@@ -23,6 +23,19 @@ def tiny(**changes):
     """The smoke preset on probe games. Write a dotted key with `__`."""
     base = {"games": "probe:catch,probe:shoot", "model.dropout": 0, "policy.frame_layers": 0}
     return resolve("smoke", base | {key.replace("__", "."): value for key, value in changes.items()})
+
+
+def stop_in_training(monkeypatch, kind, envs, step):
+    """Time is up, once, at that step of the training environments, which are `envs` of that kind of pool."""
+    original, taken = kind.step, []
+
+    def stopping(pool, actions, ids=None):
+        taken.append(len(actions) == envs and ids is None)
+        if sum(taken) == step and taken[-1]:
+            interrupt._received.append(interrupt.TIME_UP)
+        return original(pool, actions, ids)
+
+    monkeypatch.setattr(kind, "step", stopping)
 
 
 def randomised(shapes, seed=0, scale=0.3):

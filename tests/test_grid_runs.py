@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tokwm_jax
-from tests.helpers import same
+from tests.helpers import same, stop_in_training
 from tokwm_jax.cli.main import main
 from tokwm_jax.envs import games, minatar
 from tokwm_jax.method import pretrained
@@ -61,15 +61,7 @@ def test_a_game_that_pretraining_never_saw_gets_exact_codes_and_the_old_ones_sta
 
 
 def test_a_run_stopped_after_its_dictionary_grew_ends_as_an_unbroken_one(folder, tmp_path, monkeypatch):
-    step, taken = minatar.MinAtarPool.step, []
-
-    def stopping(pool, actions, ids=None):
-        taken.append(len(actions) == 8 and ids is None)
-        if sum(taken) == 26 and taken[-1]:
-            interrupt._received.append(interrupt.TIME_UP)
-        return step(pool, actions, ids)
-
-    monkeypatch.setattr(minatar.MinAtarPool, "step", stopping)
+    stop_in_training(monkeypatch, minatar.MinAtarPool, envs=8, step=26)
     assert [train(tmp_path, f"--pretrained={folder}") for _ in range(2)] == [interrupt.UNFINISHED, 0]
     assert 160 <= json.loads((tmp_path / "run.json").read_text())["resumed_at"][0] < 256
     assert weights(tmp_path) == weights(folder)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import tokwm_jax
-from tests.helpers import python
+from tests.helpers import python, stop_in_training
 from tokwm_jax.cli.main import main
 from tokwm_jax.envs import atari
 from tokwm_jax.runtime import interrupt
@@ -64,15 +64,7 @@ def test_a_game_that_pretraining_never_saw_is_drawn_in_its_true_colours_and_the_
 
 
 def test_a_run_stopped_while_its_books_grew_ends_as_an_unbroken_one(folder, tmp_path, monkeypatch):
-    step, taken = atari.AtariPool.step, []
-
-    def stopping(pool, actions, ids=None):
-        taken.append(len(actions) == 16 and ids is None)
-        if sum(taken) == 150 and taken[-1]:
-            interrupt._received.append(interrupt.TIME_UP)
-        return step(pool, actions, ids)
-
-    monkeypatch.setattr(atari.AtariPool, "step", stopping)
+    stop_in_training(monkeypatch, atari.AtariPool, envs=16, step=150)
     assert [main(command(tmp_path, f"--pretrained={folder}")) for _ in range(2)] == [interrupt.UNFINISHED, 0]
     assert 2400 <= facts(tmp_path)["resumed_at"][0] < 3200
     assert facts(tmp_path)["weights_sha256"] == facts(folder)["weights_sha256"]

@@ -49,10 +49,8 @@ def _into_basis(own: Moments, kernel: Array) -> Array:
 
 def _start(path: tuple[Any, ...], parameter: Array) -> Moments:
     """Only kernels and their low-rank factors have a basis."""
-    names, zeros = (
-        jax.tree_util.keystr(path, simple=True, separator="/").split("/"),
-        jnp.zeros_like(parameter),
-    )
+    names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+    zeros = jnp.zeros_like(parameter)
     is_kernel = names[-1] == "kernel" or ("kernel" in names and parameter.ndim == 2)
     if not is_kernel or (inputs := len(_matrix(parameter))) > WIDEST:
         return Moments(zeros, zeros)

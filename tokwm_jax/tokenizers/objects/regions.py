@@ -39,9 +39,8 @@ class Boxes(NamedTuple):
 
     @property
     def small(self) -> np.ndarray:
-        return (np.maximum(self.bottom - self.top, self.right - self.left) < LARGEST) & (
-            self.area <= MOST_AREA
-        )
+        side = np.maximum(self.bottom - self.top, self.right - self.left)
+        return (side < LARGEST) & (self.area <= MOST_AREA)
 
 
 def find_runs(frames: np.ndarray) -> tuple[Runs, np.ndarray]:
