@@ -182,7 +182,7 @@ REAL_PLAY: dict[str, Any] = {
     "imagine.real.length": 16,
     "imagine.updates": 3,
     "imagine.rate": 2e-3,
-    "imagine.entropy_weight": 0.05,
+    "imagine.entropy_weight": 0.015,
 }
 
 
