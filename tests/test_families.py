@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import KEY, family_config, random_play, random_weights
-from tokwm_jax.core import devices, replay, reward_scale
+from tokwm_jax.core import devices, replay, reward_scale, settings
 from tokwm_jax.method import adapters, imagination, objectives
 from tokwm_jax.method.model_learning import ModelLearner, ModelState
 from tokwm_jax.method.networks import Networks
@@ -78,6 +79,24 @@ def test_a_dream_step_by_step_is_what_one_pass_would_draw(name):
     assert_allclose(review(model, policy, start, dream, LEGAL).log_probs[:, :-1], log_probs, atol=1e-4)
 
 
+@pytest.mark.parametrize(("name", "piece"), [("grid", 0), ("grid", 1), ("objects", 0), ("tracks", 0)])
+def test_what_a_dream_keeps_gives_the_gradient_of_one_pass(name, piece, monkeypatch):
+    networks, model, policy, _ = built(name)
+    config = settings.replace(networks.config, {"adapt.mode": "full", "imagine.piece": piece})
+    frozen, plastic = adapters.split(adapters.FULL, model, KEY, networks.family.fixed_parts)
+    start = objectives.Discounted(random_play(networks, BATCH, networks.lead_in + 1), None)
+
+    def gradient(start):
+        given = start, objectives.Model(frozen, plastic, None), policy, KEY
+        loss = objectives.Imagined(config, networks, LEGAL[:2]).prepare(*given)
+        return ravel_pytree(jax.grad(lambda policy: loss(policy).value)(policy))[0]
+
+    kept = devices.parallel(gradient)(start)
+    monkeypatch.setattr(networks.family, "glance", lambda view: None)
+    expected = devices.parallel(gradient)(start)
+    assert np.linalg.norm(kept - expected) < 1e-4 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_nothing_leaks_from_the_future_or_from_an_earlier_episode(name):
     networks, _, _, one_pass = built(name)
@@ -138,9 +157,9 @@ def test_from_fresh_weights_every_trained_leaf_moves(name, changes, unused):
         names = [name for name in old if (old[name] == new[name]).all() and not name.endswith("key/bias")]
         return sorted({"/".join(name.split("/")[:2]) for name in names})
 
-    def trained(settings, adapter, model):
+    def trained(rates, adapter, model):
         frozen, plastic = adapters.split(adapter, model, KEY, networks.family.fixed_parts)
-        learner = ModelLearner(networks, settings, config.targets, adapter)
+        learner = ModelLearner(networks, rates, config.targets, adapter)
         state = ModelState(plastic, jax.jit(learner.optimiser.init)(plastic), reward_scale.initial(2))
         state, step = devices.replicate(state), devices.parallel(learner.step)
         for _ in range(4):

@@ -11,6 +11,7 @@ from tokwm_jax.core.types import Tree
 from tokwm_jax.method.model_learning import Windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.models.family import Recurrence, View
+from tokwm_jax.nets.decisions import Decision
 
 
 class History(NamedTuple):
@@ -50,6 +51,15 @@ class Dream(NamedTuple):
     reward: Array
     done_logit: Array
     lost: Array | None = None  # see `Prediction`
+
+
+class Glances(NamedTuple):
+    """What the policy was given at each step of a dream, [H, B]: see `Family.glance`."""
+
+    tokens: Array
+    first: Array
+    view: View
+    memory: Recurrence
 
 
 def enter(networks: Networks, model: Tree, start: Windows) -> tuple[Belief, View]:
@@ -101,21 +111,33 @@ def imagine(
 
     `legal` is [B, A]. `noise` [B, H, 1 + draws] is uniform in [0, 1): for the action, and then the frame.
     """
+    return play_out(networks, model, policy, start, legal, noise)[0]
+
+
+def play_out(
+    networks: Networks, model: Tree, policy: Tree, start: Windows, legal: Array, noise: Array
+) -> tuple[Dream, Glances | None, Decision]:
+    """`imagine`, with the policy's glances if its family has them, and its decision in the last state."""
     belief, view = enter(networks, model, start)
     past = jax.tree.map(lambda x: x[:, networks.lead_in : -1], start.rows)
     recall, led_there = networks.family.recall, start.rows.action[:, max(networks.lead_in - 1, 0) : -1]
     _, memory = networks.decide(policy, past.tokens, past.first, view, legal, recall(None, led_there[:, :-1]))
     memory = recall(memory, led_there[:, -1:])
 
-    def step(carry: tuple[Belief, Recurrence], uniform: Array) -> tuple[tuple[Belief, Recurrence], Dream]:
+    def step(carry: tuple[Belief, Recurrence], uniform: Array) -> tuple[tuple[Belief, Recurrence], Tree]:
         belief, memory = carry
         view = networks.see(model, *belief.history, belief.game, belief.known)
+        glance = networks.family.glance(view)
+        kept = None if glance is None else Glances(*belief.history.present, glance, memory)
         decision, memory = networks.decide(policy, *belief.history.present, view, legal, memory)
         action = rl.sample(decision.log_probs[:, 0], uniform[:, 0])
         belief, dreamt = advance(networks, model, belief, view, action, uniform[:, 1:])
-        return (belief, recall(memory, action[:, None])), dreamt
+        return (belief, recall(memory, action[:, None])), (dreamt, kept)
 
-    return swap(jax.lax.scan(step, (belief, memory), swap(noise))[1])
+    (belief, memory), (dream, glances) = jax.lax.scan(step, (belief, memory), swap(noise))
+    view = networks.see(model, *belief.history, belief.game, belief.known)
+    last, _ = networks.decide(policy, *belief.history.present, view, legal, memory)
+    return swap(dream), glances, last
 
 
 def swap(tree: Tree) -> Tree:

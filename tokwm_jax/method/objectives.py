@@ -1,11 +1,13 @@
 """What the policy learns from. Each objective draws its batch from replay, and gives a loss on the policy."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from jax import Array
 
 from tokwm_jax.core import devices, optim, replay, reward_scale
@@ -14,7 +16,7 @@ from tokwm_jax.core.reward_scale import RewardScale
 from tokwm_jax.core.types import Key, Metrics, Tree, Values
 from tokwm_jax.method import actor_critic, adapters, imagination, real_transitions
 from tokwm_jax.method.config import MethodConfig
-from tokwm_jax.method.imagination import Dream
+from tokwm_jax.method.imagination import Dream, Glances
 from tokwm_jax.method.model_learning import Windows, gather_windows
 from tokwm_jax.method.networks import Networks
 from tokwm_jax.method.policy_config import PolicyLearningConfig
@@ -98,20 +100,36 @@ class Imagined:
         )
         return jax.tree.map(lambda x: x[:, -dream.action.shape[1] - 1 :], decision)
 
+    def _decide_again(self, policy: Tree, glances: Glances, legal: Array, last: Decision) -> Decision:
+        """As `review`, from what the dream kept. The last state gives a target only, so it is not redone."""
+        horizon, rows = glances.first.shape[:2]
+
+        def decide(part: tuple[Glances, Array]) -> Decision:
+            (tokens, first, view, memory), own = part
+            return self.networks.decide(policy, tokens, first, view, own, memory)[0]
+
+        steps = jax.tree.map(lambda x: x.reshape(horizon * rows, *x.shape[2:]), glances)
+        decided = optim.in_pieces(decide, (steps, jnp.tile(legal, (horizon, 1))), horizon * self.config.piece)
+        decided = jax.tree.map(lambda x: rearrange(x, "(h b) 1 ... -> b h ...", h=horizon), decided)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), decided, last)
+
     def prepare(self, batch: Discounted, model: Model, policy: Tree, key: Key) -> Callable[[Tree], Appraisal]:
         start, discount = batch
         config, legal = self.config, jnp.asarray(self.legal)[start.game]
         weights = adapters.assemble(self.adapter, model.frozen, model.plastic, start.game, start.known)
         noise = devices.uniform(key, (len(legal), config.horizon, 1 + self.networks.draws))
         noise = noise.at[..., 1:].set(noise[:: config.siblings, :, 1:].repeat(config.siblings, 0))
-        dream = imagination.imagine(self.networks, weights, policy, start, legal, noise)
+        dream, glances, last = imagination.play_out(self.networks, weights, policy, start, legal, noise)
         done = self.targets.done_probability(dream.done_logit)
 
+        def decide(policy: Tree) -> Decision:
+            if glances is not None:
+                return self._decide_again(policy, glances, legal, last)
+            review = functools.partial(self.review, model.task_module, policy)
+            return optim.in_pieces(lambda part: review(*part), (start, dream, legal), config.piece)
+
         def loss(policy: Tree) -> Appraisal:
-            dreamt = start, dream, legal
-            decision = optim.in_pieces(
-                lambda part: self.review(model.task_module, policy, *part), dreamt, config.piece
-            )
+            decision = decide(policy)
             dreams = actor_critic.judge(
                 config, decision, dream.action, dream.reward, done, legal, start.game, dream.lost, discount
             )

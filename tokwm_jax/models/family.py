@@ -60,6 +60,13 @@ class Family:
         """For the steps that `film` is for, which are the last of these. At least `lead_in` go before."""
         return film
 
+    def glance(self, view: View) -> View | None:
+        """What the policy reads of a view, as arrays with a row for each of B, so that a dream can keep it.
+
+        It is None for a policy that remembers, since its loss needs a pass over the whole sequence.
+        """
+        return None
+
     def opening(self, actions: Array) -> Recurrence:
         """The world model's state before a sequence, given the actions that led to it."""
         return None

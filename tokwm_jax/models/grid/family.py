@@ -12,7 +12,7 @@ from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.replay import Rows
 from tokwm_jax.core.types import Key, Metrics, Tree
 from tokwm_jax.models.config import NetworksConfig
-from tokwm_jax.models.family import Family
+from tokwm_jax.models.family import Family, View
 from tokwm_jax.models.grid.policy import GridPolicy
 from tokwm_jax.models.grid.settings import GridModelConfig, GridPolicyConfig
 from tokwm_jax.models.grid.sight import Focus, Sight, focus_loss, look
@@ -53,6 +53,9 @@ class GridFamily(Family):
         codes, earlier = Codes(**own["codes"]), tokens.shape[1] - film.scale.shape[1]
         scores: Any = Focus().apply({"params": own["focus"]}, codes, tokens[:, earlier:])
         return Sight(film, look(codes, tokens, first, earlier, self.lead_in + 1), codes, scores)
+
+    def glance(self, view: Sight) -> View:
+        return view._replace(codes=None)  # type: ignore[arg-type]
 
     def opening(self, actions: Array) -> Array:
         return actions[:, -1]

@@ -11,7 +11,7 @@ from tokwm_jax.core.replay import Rows
 from tokwm_jax.core.settings import require_multiple
 from tokwm_jax.core.types import Key, Tree
 from tokwm_jax.models.config import NetworksConfig
-from tokwm_jax.models.family import Family, Recurrence
+from tokwm_jax.models.family import Family, Recurrence, View
 from tokwm_jax.models.objects import looks
 from tokwm_jax.models.objects.next_scene import FRAME_DRAWS, OBJECT_DRAWS
 from tokwm_jax.models.objects.policy import ObjectPolicy
@@ -52,6 +52,9 @@ class ObjectFamily(Family):
     def see(self, own: Tree, film: Film, tokens: Array, first: Array) -> Sight:
         known = looks.Looks(**jax.tree.map(jnp.asarray, own["looks"]))
         return sight(known, film, tokens[:, tokens.shape[1] - film.scale.shape[1] :], self.active)
+
+    def glance(self, view: Sight) -> View:
+        return view._replace(looks=None)  # type: ignore[arg-type]
 
     def opening(self, actions: Array) -> Array:
         return actions[:, -1]

@@ -32,6 +32,9 @@ class TrackFamily(Family):
     def see(self, own: Tree, film: Film, tokens: Array, first: Array) -> Trail:
         return trail(film, tokens, first, tokens.shape[1] - film.scale.shape[1], self.lead_in + 1)
 
+    def glance(self, view: Trail) -> Trail:
+        return view
+
     def opening(self, actions: Array) -> Array:
         return actions[:, -1]
 
