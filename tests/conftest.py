@@ -44,3 +44,9 @@ def pytest_collection_modifyitems(items):
 def _runs_in_this_process_draw_no_report():
     with mock.patch("tokwm_jax.cli.train.report"):
         yield
+
+
+@pytest.fixture(params=["cpu", "default"])
+def either_path(request, monkeypatch):
+    """Runs here what a CPU would, and then what an accelerator would."""
+    monkeypatch.setattr("jax.lax.platform_dependent", lambda *given, **paths: paths[request.param](*given))

@@ -33,7 +33,9 @@ def test_the_convolution_and_its_gradient():
 
 def test_a_glimpse_at_the_edge():
     frame = np.arange(1.0, 13).reshape(3, 4, 1) * [1, -1]
-    seen = policy.glimpse(frame, 7, reach=1).reshape(3, 3, 2)
+    frames = jnp.stack([0 * frame, frame]).reshape(1, 2, 12, 2)
+    rows, inside = policy.glimpse(frames, jnp.array([[0, 7]]), (3, 4), reach=1)
+    seen = (rows * inside[..., None])[0, 1].reshape(3, 3, 2)
     assert seen[..., 0].tolist() == (-seen[..., 1]).tolist() == [[3, 4, 0], [7, 8, 0], [11, 12, 0]]
 
 
@@ -58,22 +60,21 @@ def chances(frame, temperature=1.0):
     return np.where(stays, 1 - change, change * new)
 
 
-@pytest.mark.parametrize("share", [0, 0.1, 1])
-def test_scoring_only_the_changes_gives_the_whole_cross_entropy(frame, share):
-    tokens = jnp.where(
-        np.random.default_rng(2).random(frame.present.shape) < share, (frame.present + 2) % 5, frame.present
-    )
+@pytest.mark.parametrize("count", [0, 4, 5, 21, 60])  # of 60 tokens, so the smallest size holds 4
+def test_scoring_only_the_changes_gives_the_whole_cross_entropy(frame, count, either_path):
+    changed = np.random.default_rng(2).permutation(60).reshape(frame.present.shape) < count
+    tokens = jnp.where(changed, (frame.present + 2) % 5, frame.present)
     expected = -np.log(np.take_along_axis(chances(frame), tokens[..., None], -1)[..., 0])
 
     def totals(query):
         own = frame._replace(query=query)
         return own.surprise(tokens).sum(), -jnp.take_along_axis(own.logits, tokens[..., None], -1).sum()
 
-    np.testing.assert_allclose(jax.jit(changes.TokenChanges.surprise)(frame, tokens), expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(lambda: frame.surprise(tokens))(), expected, atol=1e-4)
     np.testing.assert_allclose(*jax.jit(jax.jacrev(totals))(frame.query), atol=1e-5)
 
 
-def test_draws_follow_the_tempered_chances(frame):
+def test_draws_follow_the_tempered_chances(frame, either_path):
     evenly = (np.arange(500, dtype=np.float32) + 0.5) / 500
     draw = jax.jit(
         lambda each: jax.lax.map(lambda u: frame.sample(jnp.full(frame.present.shape, u), 0.5), each)
@@ -124,5 +125,5 @@ def test_the_player_is_found_and_followed():
 def test_marks_give_the_players_place_and_each_heads_offset_from_it():
     scores = np.full((9, 2), -50.0)
     scores[2, 0] = scores[[0, 6], 1] = 0  # the top right corner; and both on the left
-    found = policy.marks(jnp.asarray(scores), jnp.array(7), (3, 3))
+    found = policy.marks(jnp.asarray(scores.T), jnp.array(7), (3, 3))
     np.testing.assert_allclose(found, [2, 0, -4, 2, -2, -2], atol=1e-6)

@@ -32,7 +32,7 @@ def weights():
     return TOKENIZER.meet(tracks.blank()._asdict(), *played([0] * 20 + [1] * 10))
 
 
-def test_tokens_name_the_room_and_follow_a_sprite_to_the_pixel(weights):
+def test_tokens_name_the_room_and_follow_a_sprite_to_the_pixel(weights, either_path):
     centres = [(10, 20), (11, 20), (12, 21), (13, 22), (60, 23), (2, 82)]
     frames = np.array([picture(index % 2, centre) for index, centre in enumerate(centres)] + [picture(1)])
     tokens = np.asarray(TOKENIZER.encode(weights, frames))

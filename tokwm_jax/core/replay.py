@@ -56,8 +56,10 @@ def add(replay: Replay, game: int, rows: Rows, priority: Values = 1.0, log_prob:
 
 
 def clear(replay: Replay) -> None:
+    """Rows that were never written are left alone, and so take no memory."""
+    used = np.flatnonzero(replay.written)
     for store in (*replay.rows, *replay[1:]):
-        store[...] = 0
+        store[used] = 0
 
 
 def balanced(

@@ -90,7 +90,8 @@ def generalised_advantages(
         return advantage, advantage
 
     rows = errors.T, (discounts * trace_decay).T
-    return jax.lax.scan(earlier, jnp.zeros_like(errors[:, 0]), rows, reverse=True)[1].T
+    # On a GPU, each trip of a loop is a launch.
+    return jax.lax.scan(earlier, jnp.zeros_like(errors[:, 0]), rows, reverse=True, unroll=16)[1].T
 
 
 def off_policy_advantages(

@@ -1,10 +1,12 @@
 """The task module: a task vector (Eq. 2) and the FiLM that it sets (Eq. 3)."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -48,6 +50,14 @@ class Conditioner(nn.Module):
         self.scale = Mlp(self.width, start=1.0)
         self.shift = Mlp(self.width)
 
+    def _frames(self, tokens: Array) -> Array:
+        """The sum of each frame's embeddings. Where the codes are few, counting them first is less work."""
+        if self.codes > tokens.shape[-1]:
+            return self.tokens(tokens).sum(2)
+        counts = jax.vmap(jax.vmap(functools.partial(jnp.bincount, length=self.codes)))(tokens)
+        with jax.named_scope("elementwise"):
+            return jnp.matmul(counts.astype(jnp.float32), self.tokens.embedding, precision="highest")
+
     def task_vector(self, tokens: Array, first: Array, game: Array, known: Array) -> Array:
         """Eq. 2, [B, T, D], from tokens [B, history - 1 + T, K]. `game` and `known` are [B]."""
         chex.assert_shape(first, tokens.shape[:2])
@@ -55,7 +65,7 @@ class Conditioner(nn.Module):
         time = jnp.arange(tokens.shape[1])
         offset = time[history - 1 :, None] - time
         seen = (offset >= 0) & (offset < history) & (offset <= episode_ages(first)[:, history - 1 :, None])
-        frames = self.tokens(tokens).sum(2)
+        frames = self._frames(tokens)
         inferred = self.infer(jnp.einsum("btu,bud->btd", seen / seen.sum(-1, keepdims=True), frames))
         alpha = jnp.where(known, self.config.id_share, 0.0)[:, None, None]
         return alpha * self.ids(game)[:, None] + (1 - alpha) * inferred

@@ -10,7 +10,7 @@ from jax import Array
 
 
 @jax.custom_vjp
-def _product(x: Array, kernel: Array) -> Array:
+def product(x: Array, kernel: Array) -> Array:
     return x @ kernel
 
 
@@ -23,7 +23,7 @@ def _product_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Arra
     return gradient @ kernel.T, rows.T @ flat
 
 
-_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_gradient)
+product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_gradient)
 
 
 def _keep_bias(x: Array, kernel: Array, bias: Array, dtype: Any) -> tuple[Array, Array, Array]:
@@ -42,7 +42,7 @@ class Conv(nn.Conv):
 class Dense(nn.Dense):
     """With a low-rank term for each row of the batch, if an adapter has put one beside its kernel."""
 
-    dot_general: Any = lambda x, kernel, *_, **__: _product(x, kernel)
+    dot_general: Any = lambda x, kernel, *_, **__: product(x, kernel)
     promote_dtype: Any = _keep_bias
 
     @nn.compact

@@ -75,7 +75,7 @@ class StarBlock(nn.Module):
         x += gentle(width, name="contract")(nn.relu(expanded + told))
 
         query = gentle(heads * width, name="query")(norm(slot)).reshape(*slot.shape[:2], heads, width)
-        scores = 0.3 * (query @ x.mT).astype(jnp.float32)
+        scores = 0.3 * jnp.einsum("bthd,btkd->bthk", query, x).astype(jnp.float32)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         attended = weights.astype(x.dtype) @ x / weights.sum(-1, keepdims=True)
         return x, slot + gentle(width, name="output")(attended.reshape(*slot.shape[:2], heads * width))

@@ -156,7 +156,7 @@ class Tracker(Tokenizer):
         earlier = np.zeros((len(frames), 1, self.tokens), np.int32) if earlier is None else earlier
 
         def in_turn(*given: Tree) -> np.ndarray:
-            weights, frames, first, earlier = jax.tree.map(np.asarray, given)
+            weights, frames, first, earlier = jax.device_get(given)
             tokens = [earlier[:, -1].astype(np.int32)]
             for time in range(shape[1]):
                 tokens.append(self.follow(weights, frames[:, time], tokens[-1], first[:, time]))

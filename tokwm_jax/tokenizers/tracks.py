@@ -75,11 +75,19 @@ def find_room(rooms: Rooms, frames: Array) -> Array:
     frame, background = (to_unit(x[:, ::3, ::3]).reshape(len(x), -1) for x in (frames, rooms.background))
     spread = rooms.spread.reshape(background.shape)
 
-    def judge(room: Array, misfits: Array) -> Array:
+    def misfit(room: Array) -> Array:
         distance = jnp.dot(jnp.abs(frame - background[room]), 1 / spread[room], precision="highest")
-        return misfits.at[room].set(distance + jnp.log(spread[room]).sum())
+        return distance + jnp.log(spread[room]).sum()
 
-    return jax.lax.fori_loop(0, rooms.used, judge, jnp.full((CODES, len(frames)), jnp.inf)).argmin(0)
+    def in_turn() -> Array:
+        blank = jnp.full((CODES, len(frames)), jnp.inf)
+        return jax.lax.fori_loop(0, rooms.used, lambda room, found: found.at[room].set(misfit(room)), blank)
+
+    def at_once() -> Array:
+        every = jnp.arange(CODES)
+        return jnp.where(every[:, None] < rooms.used, jax.vmap(misfit)(every), jnp.inf)
+
+    return jax.lax.platform_dependent(cpu=in_turn, default=at_once).argmin(0)
 
 
 def centres(heat: Array, cell: Array) -> Array:

@@ -3,40 +3,49 @@
 Most tokens stay as they are, and those cost one logit each. Only the others are scored against every code.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from tokwm_jax.core import rl
-from tokwm_jax.core.types import Tree
 
-PARTS = 24  # into which a batch's tokens are cut; one that holds no change is skipped
+SHARES = (1 / 16, 1 / 7, 1 / 3, 1)  # of a batch's tokens: a CPU scores the least that holds all changes
+
+
+def _everywhere(function: Callable[..., Array], changed: Array, *rows: Array) -> Array:
+    return jnp.where(changed, function(*rows), 0)
+
+
+def _gathered(function: Callable[..., Array], changed: Array, *rows: Array) -> Array:
+    """The changed rows are brought together, so the cost follows their number."""
+    rank, sizes = jnp.cumsum(changed) - 1, [math.ceil(share * len(changed)) for share in SHARES]
+
+    def within(size: int, *rows: Array) -> Array:
+        destination = jnp.where(changed, rank, size)  # an unchanged row's lies beyond the end
+        order = jnp.zeros(size, int).at[destination].set(jnp.arange(len(changed)), mode="drop")
+        return jnp.where(changed, function(*(x[order] for x in rows))[rank], 0)
+
+    branches = [functools.partial(within, size) for size in sizes]
+    return jax.lax.switch((rank[-1] >= np.array(sizes)).sum(), branches, *rows)
 
 
 def where_changed(function: Callable[..., Array], changed: Array, *rows: Array) -> Array:
-    """`function(*rows)` where `changed`, and 0 elsewhere, at a cost that follows the number of changes.
+    """`function(*rows)` where `changed`, and 0 elsewhere.
 
-    The rows' shapes begin with that of `changed`. `function` maps N rows to N numbers.
+    The rows' shapes begin with that of `changed`. `function` maps N rows to N numbers. An accelerator scores
+    every row, since it would have to wait for the host in order to choose a size.
     """
-    size, flat = math.ceil(changed.size / PARTS), changed.ravel()
-    rank = jnp.cumsum(flat) - 1
-    destination = jnp.where(flat, rank, PARTS * size)  # an unchanged token's lies beyond the end
-    order = jnp.zeros(PARTS * size, int).at[destination].set(jnp.arange(flat.size), mode="drop")
-    parts = [x.reshape(flat.size, *x.shape[changed.ndim :])[order.reshape(PARTS, size)] for x in rows]
-    like = jax.eval_shape(function, *(x[0] for x in parts))
-
-    @jax.checkpoint  # or the skipped parts would keep activations too
-    def part(given: Tree) -> Array:
-        start, own = given
-        return jax.lax.cond(start <= rank[-1], function, lambda *_: jnp.zeros_like(like), *own)
-
-    results = jax.lax.map(part, (size * jnp.arange(PARTS), parts))
-    return jnp.where(flat, results.ravel()[rank], 0).reshape(changed.shape)
+    flat = [x.reshape(changed.size, *x.shape[changed.ndim :]) for x in (changed, *rows)]
+    sparse = jax.checkpoint(functools.partial(_gathered, function))  # or every size would keep activations
+    dense = functools.partial(_everywhere, function)
+    return jax.lax.platform_dependent(*flat, cpu=sparse, default=dense).reshape(changed.shape)
 
 
 class TokenChanges(NamedTuple):

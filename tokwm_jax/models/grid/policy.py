@@ -11,36 +11,65 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from jax import Array
 
 from tokwm_jax.models.grid.settings import GridPolicyConfig
 from tokwm_jax.models.grid.sight import Sight
+from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.nets.decisions import Decision, PolicyHeads
-from tokwm_jax.nets.layers import Dense
+from tokwm_jax.nets.layers import Dense, product
 
 FAR = 2  # channels of each place in the view of the whole frame
 MARKS = 4  # heads that each attend to one kind of thing, and report where it is
 
 
-def glimpse(x: Array, place: Array, reach: int) -> Array:
-    """Of a frame [rows, columns, C], what lies within `reach` of a place, as one vector. Beyond it is 0."""
-    (rows, columns, size), side = x.shape, 2 * reach + 1
-    padded = jnp.pad(x, [(reach, reach), (reach, reach), (0, 0)]).reshape(rows + 2 * reach, -1)
-    return jax.lax.dynamic_slice(
-        padded, (place // columns, place % columns * size), (side, side * size)
-    ).ravel()
+def glimpse(x: Array, place: Array, grid: tuple[int, int], reach: int) -> tuple[Array, Array]:
+    """Of frames [B, T, K, C], the places within `reach` of a place [B, T], and which of them exist."""
+    down, across = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
+    row, column = place[..., None] // grid[1] + down, place[..., None] % grid[1] + across
+    inside = (row >= 0) & (row < grid[0]) & (column >= 0) & (column < grid[1])
+    start = x.shape[2] * np.arange(place.size).reshape(*place.shape, 1)
+    index = jax.lax.optimization_barrier(start + jnp.where(inside, row * grid[1] + column, 0))
+    # Whole rows of one matrix are what a CPU gathers quickest.
+    rows = x.reshape(-1, x.shape[-1]).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return rows, inside
 
 
 def marks(scores: Array, player: Array, grid: tuple[int, int]) -> Array:
-    """Where the player is, and how far from it each head's attention falls, by its `scores` [..., K, heads].
+    """Where the player is, and how far from it each head's attention falls, by its `scores` [heads, ..., K].
 
     These are numbers and not places, so "move toward it" is learned once for all distances.
     """
     axes = [np.linspace(-2, 2, size) for size in grid]
     where = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2)
-    own = jnp.asarray(where)[player][..., None, :]
-    found = jax.nn.softmax(2 * scores.astype(jnp.float32).mT) @ where
-    return jnp.concatenate([own, found - own], -2).reshape(*player.shape, 2 * (1 + scores.shape[-1]))
+    own = jnp.asarray(where)[player]
+    found = jax.nn.softmax(2 * scores.astype(jnp.float32)) @ where
+    return jnp.concatenate([own, *(found - own)], -1)
+
+
+class Places(nn.Module):
+    """One dense layer on every place, and then FiLM. Its first `channels` outputs are worked out only near
+    the player."""
+
+    channels: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, near: Array, look: Array, film: Film) -> tuple[Array, Array]:
+        """Gives [B, T, places, channels], and [FAR + MARKS, B, T, K]: a short last axis is slow on a CPU."""
+        size, cut = self.channels + FAR + MARKS, self.channels
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (look.shape[-1], size))
+        bias = self.param("bias", nn.initializers.zeros, (size,))
+        kernel, near, look = (x.astype(self.dtype) for x in (kernel, near, look))
+        # The task module's FiLM has the model's width. Here its channels are used in turn.
+        scale, shift = (x[..., np.arange(size) % x.shape[-1]] for x in film)
+        shift += scale * bias
+
+        near = Film(scale[..., :cut], shift[..., :cut])(product(near, kernel[:, :cut]))
+        scale, shift = (rearrange(x[..., cut:], "b t c -> c b t 1") for x in (scale, shift))
+        far = rearrange(jax.lax.optimization_barrier(product(look, kernel[:, cut:])), "b t k c -> c b t k")
+        return near, scale * far + shift
 
 
 class Trunk(nn.Module):
@@ -50,21 +79,18 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, sight: Sight) -> Array:
-        config, (rows, steps, places) = self.config, sight.scores.shape
-        dense, size = functools.partial(Dense, dtype=self.dtype), config.channels + FAR + MARKS
-        # The task module's FiLM has the model's width. Here its channels are used in turn.
-        film = jax.tree.map(lambda x: x[..., np.arange(size) % x.shape[-1]], sight.film)
-        x, player = film(dense(size, name="tokens")(sight.look)), sight.scores.argmax(-1)
-        near, whole, scores = jnp.split(x, [config.channels, config.channels + FAR], -1)
+        config, player = self.config, sight.scores.argmax(-1)
+        dense = functools.partial(Dense, config.hidden, dtype=self.dtype)
+        near, inside = glimpse(sight.look, player, self.grid, config.reach)
+        near, far = Places(config.channels, self.dtype, name="tokens")(near, sight.look, sight.film)
         near += 0.3 * (np.arange(config.channels) == 0)  # which tells an empty place from the frame's edge
-        near = near.reshape(rows, steps, *self.grid, config.channels)
-        seen = jax.vmap(jax.vmap(functools.partial(glimpse, reach=config.reach)))(near, player)
+        near = jnp.where(inside[..., None], near, 0)
 
-        x = dense(config.hidden, name="read")(seen)
-        x += 0.5 * dense(config.hidden, name="whole")(whole.reshape(rows, steps, places * FAR))
-        x += dense(config.hidden, name="marks")(marks(scores, player, self.grid))
+        x = dense(name="read")(rearrange(near, "b t place c -> b t (place c)"))
+        x += 0.5 * dense(name="whole")(rearrange(far[:FAR], "c b t place -> b t (place c)"))
+        x += dense(name="marks")(marks(far[FAR:], player, self.grid))
         x = nn.relu(nn.LayerNorm(name="read_norm")(x))
-        return nn.relu(dense(config.hidden, name="deep")(x)).astype(jnp.float32)
+        return nn.relu(dense(name="deep")(x)).astype(jnp.float32)
 
 
 class GridPolicy(nn.Module):

@@ -47,4 +47,4 @@ def look(codes: Codes, tokens: Array, first: Array, lead_in: int, history: int) 
     changed = tokens[:, 1:] != tokens[:, :-1]
     changes = jnp.stack([changed[:, lead_in - 1 - ago :][:, :length] for ago in range(history - 1)], -1)
     changes = jnp.where(np.arange(history - 1) < age, 2.0 * changes, -0.5)  # -0.5 is before the episode
-    return jnp.concatenate([features[:, 1:], motion, changes], -1)
+    return jax.lax.optimization_barrier(jnp.concatenate([features[:, 1:], motion, changes], -1))

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from tokwm_jax.core.types import Tree, Values
@@ -36,10 +37,8 @@ def _bias(looks: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def describe(tokenizer: Tree) -> Looks:
-    traits, successors, turns, newborns, births = (
-        np.asarray(tokenizer[name])
-        for name in ("traits", "successors", "successor_counts", "newborns", "newborn_counts")
-    )
+    names = "traits", "successors", "successor_counts", "newborns", "newborn_counts"
+    traits, successors, turns, newborns, births = jax.device_get([tokenizer[name] for name in names])
     successors = successors.astype(np.int32)
     successors[..., 0] = np.arange(LOOKS)  # a look that was added a moment ago has no record yet
     features = np.concatenate([(traits - USUAL_TRAITS) / 2, _marks()], -1)

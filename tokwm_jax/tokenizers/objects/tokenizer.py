@@ -17,7 +17,7 @@ EVERY = 4  # rollouts between studies of a game that is well known; then it look
 
 
 def _library(weights: Tree) -> Book:
-    return Book(**{name: np.asarray(x) for name, x in weights.items()})
+    return Book(**jax.device_get(weights))
 
 
 def _unopened(library: Book) -> int:
