@@ -35,8 +35,8 @@ def parts(config: Config, options: argparse.Namespace) -> dict[str, Callable[[],
         return row | {"imagined_steps_per_s": round(row["per_s"]["median"] * config.imagine.horizon, 1)}
 
     def beside_torch(batch: int) -> Result:
-        if not imagination.has_torch():
-            return {"skipped": "PyTorch is not installed"}
+        if not imagination.has_torch(workloads):
+            return {"skipped": "it needs PyTorch, and the paper's networks"}
         return imagination.model_alone(workloads, batch, rounds, torch=True, token_by_token=False)
 
     def cudnn() -> Result:

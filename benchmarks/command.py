@@ -79,10 +79,14 @@ def ranged(figure: Mapping[str, float], form: str = ",.1f") -> str:
 
 
 def table(rows: Mapping[str, Result]) -> str:
-    """Of what `timing.figures` gives."""
-    cells = [["median (least to most)", "batch", "ms", "items/s", "of the matmul rate", "peak MB"]]
+    """Of what `timing.figures` gives. A row of rollouts also has their `horizon`."""
+    dreams = all("horizon" in row for row in rows.values())
+    rates = ["rollouts/s", "steps/s"] if dreams else ["items/s"]
+    cells = [["median (least to most)", "batch", "ms", *rates, "of the matmul rate", "peak MB"]]
     for name, row in rows.items():
-        timed = ranged(row["ms"]), f"{row['per_s']['median']:,.2f}", ranged(row["matmul_fraction"], ".0%")
+        rate = row["per_s"]["median"]
+        steps = [f"{rate * row['horizon']:,.0f}"] if dreams else []
+        timed = ranged(row["ms"]), f"{rate:,.2f}", *steps, ranged(row["matmul_fraction"], ".0%")
         cells.append([name, str(row["batch"]), *timed, f"{row['peak_mb']:,}" if "peak_mb" in row else ""])
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(

@@ -6,18 +6,21 @@ import importlib.util
 import jax
 import numpy as np
 
-from benchmarks import command, timing
+from benchmarks import command, scaling, timing
 from benchmarks.command import Result
 from benchmarks.workloads import Workloads, compiled
 from tokwm_jax.core import devices
+from tokwm_jax.models.paper.family import PaperFamily
 from tokwm_jax.runs.config import Config
 
 OURS = "world model alone"
 RIVALS = {"speedup_vs_torch": "PyTorch one pass", "speedup_vs_token_by_token": "PyTorch token by token"}
 
 
-def has_torch() -> bool:
-    return jax.default_backend() != "tpu" and importlib.util.find_spec("torch") is not None
+def has_torch(workloads: Workloads) -> bool:
+    """Only the paper's networks have a rival."""
+    is_papers = isinstance(workloads.networks.family, PaperFamily)
+    return is_papers and jax.default_backend() != "tpu" and importlib.util.find_spec("torch") is not None
 
 
 def model_alone(
@@ -33,10 +36,7 @@ def model_alone(
         runs, checked = torch_rivals.prepare(workloads, step, token_by_token)
         checked["matmul_vs_torch"] = torch_rivals.product_ratio(work.largest, dtype)
     command.note("Compiling and timing")
-    ours, limit = (
-        compiled(step),
-        timing.Limit(work.largest, dtype),
-    )
+    ours, limit = compiled(step), timing.Limit(work.largest, dtype)
     seconds, limits = timing.in_turns({OURS: ours.run} | runs, limit, rounds)
     rows = {name: timing.figures(seconds[name], limits, step.batch, work) for name in seconds}
     rows[OURS]["peak_mb"] = round(ours.memory / 1e6, 1)
@@ -59,13 +59,18 @@ def with_policy(workloads: Workloads, batch: int | None, rounds: int) -> Result:
 
 def measure(config: Config, options: argparse.Namespace) -> Result:
     workloads = Workloads(config)
-    result = model_alone(workloads, options.batch, options.rounds, has_torch() and not options.no_torch)
+    torch = has_torch(workloads) and not options.no_torch
+    result = model_alone(workloads, options.batch, options.rounds, torch)
     result["rows"]["with the policy"] = with_policy(workloads, options.batch, options.rounds)
+    for row in result["rows"].values():
+        row["horizon"] = config.imagine.horizon
+    if not options.no_growth:
+        result["growth"] = scaling.grown(workloads, options.batch, rounds=1)["growth"]
     return result
 
 
 def describe(result: Result) -> str:
-    lines = [command.table(result["rows"]), ""]
+    lines = [command.table(result["rows"]), "", *scaling.describe_growth(result)]
     lines += [f"{result[key]:.2f} times the best {rival}" for key, rival in RIVALS.items() if key in result]
     if "torch" in result:
         lines.append(
@@ -83,4 +88,5 @@ if __name__ == "__main__":
     parser.add_argument(
         "--no-torch", action="store_true", help="skip PyTorch, which takes minutes to compile"
     )
+    parser.add_argument("--no-growth", action="store_true", help="skip ten times the batch and the horizon")
     command.main(parser, measure, describe)

@@ -10,12 +10,9 @@ import numpy as np
 
 from benchmarks import command, timing, traffic
 from benchmarks.command import Result
+from benchmarks.live import Live
 from benchmarks.workloads import Workloads
-from tokwm_jax.core import devices, streams
-from tokwm_jax.core.types import AgentState, Task
-from tokwm_jax.envs import games
-from tokwm_jax.method.agent import WorldModelAgent
-from tokwm_jax.protocol.collect import Collector
+from tokwm_jax.core.types import Env
 
 WARM_UP = 3  # iterations
 
@@ -43,59 +40,36 @@ class Stopwatch:
 
 class Online:
     def __init__(self, workloads: Workloads) -> None:
-        config, self.rng, self.watch = workloads.config, np.random.default_rng(0), Stopwatch()
-        played = [games.load(name, config.frame) for name in config.distinct_games]
-        weights, self.unroll = workloads.filled(workloads.weights), config.env.unroll
-        self.agent = WorldModelAgent(config, played, weights, config.env.count, config.most_steps_in_a_game)
-        params, training, store = self.agent.init(streams.key(0, "benchmarks"))
-        self.state = AgentState(devices.replicate(params), devices.replicate(training), store)
-        rows = store.rows
-        rows.tokens[:] = self.rng.integers(
-            workloads.networks.tokenizer.codes, size=rows.tokens.shape, dtype=np.int16
-        )
-        rows.reward[:], rows.terminal[:] = self.rng.random((2, *rows.reward.shape)) < 0.02
-        store.priority[:], store.written[:] = 1, store.priority.shape[2]
+        self.watch = watch = Stopwatch()
 
-        def make(options: Any) -> Any:
-            env = played[0].make(options)
-            self.watch.watch(env, "step", "stepping the games")
+        def watched(env: Env) -> Env:
+            watch.watch(env, "step", "stepping the games")
             return env
 
-        options, carry = config.env.options(config.env.count, 0), self.agent.initial_carry(config.env.count)
-        self.collector = Collector(played[0]._replace(make=make), options, carry)
-        self.task = Task(np.array(0, np.int32), np.array(True), played[0].legal)
-        for method, phase in {
-            "act": "acting",
-            "sample": "sampling replay",
-            "compiled_update": "updates",
-        }.items():
-            self.watch.watch(self.agent, method, phase)
-
-    def iterate(self) -> None:
-        given = self.task, self.unroll, 0.0, self.rng, streams.draw_key(self.rng)
-        self.state, _, _ = self.collector.iterate(self.agent, self.state, *given)
+        self.live = Live(workloads.config, workloads.untrained(), watched)
+        agent = self.live.agent
+        watch.watch(agent, "act", "acting")
+        watch.watch(agent.single, "sample", "sampling replay")
+        watch.watch(agent.single, "compiled_update", "updates")
+        self.live.run(WARM_UP)
+        self.live.fill_replay()
 
     def phases(self) -> dict[str, float]:
         """Seconds of one iteration that waits at each phase's end."""
         self.watch.on = True
         self.watch.seconds.clear()
-        whole = _each(self.iterate, 1)
+        whole = _each(self.live.iterate, 1)
         self.watch.on = False
         return {**self.watch.seconds, "the rest": whole - sum(self.watch.seconds.values())}
 
     def whole(self, count: int) -> float:
         """Seconds of an iteration as a run does it."""
-
-        def iterate() -> Any:
-            self.iterate()
-            return self.state.params.policy
-
-        return _each(iterate, count)
+        return _each(lambda: self.live.run(count), 1) / count
 
     def device_alone(self, count: int) -> float:
         """Seconds of an iteration's compiled calls, queued with nothing between them."""
-        calls = self.watch.calls
-        return _each(calls["updates"], count) + self.unroll * _each(calls["acting"], count * self.unroll)
+        calls, unroll = self.watch.calls, self.live.unroll
+        return _each(calls["updates"], count) + unroll * _each(calls["acting"], count * unroll)
 
 
 def _each(call: Callable[[], Any], count: int) -> float:
@@ -108,7 +82,6 @@ def _each(call: Callable[[], Any], count: int) -> float:
 
 def measure(workloads: Workloads, count: int) -> Result:
     online, config, stretch = Online(workloads), workloads.config, min(count, 5)
-    online.whole(WARM_UP)
     rows = [online.phases() for _ in range(count)]
     pairs = np.array([(online.whole(stretch), online.device_alone(stretch)) for _ in range(count // stretch)])
     steps, ms = (
@@ -123,7 +96,7 @@ def measure(workloads: Workloads, count: int) -> Result:
             [steps / (row["acting"] + row["stepping the games"]) for row in rows]
         ),
         "host_wait_fraction": timing.spread(1 - pairs[:, 1] / pairs[:, 0]),
-        **traffic.count(online.iterate),
+        **traffic.count(online.live.iterate),
     }
 
 

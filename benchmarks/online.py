@@ -4,53 +4,47 @@ It needs a pretraining, because what patch tokens cost follows how many of them 
 """
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from benchmarks import command, timing
 from benchmarks.command import Result
+from benchmarks.live import Live
 from benchmarks.workloads import Workloads
-from tokwm_jax.core import devices, streams
-from tokwm_jax.core.types import AgentState, Task
-from tokwm_jax.envs import games
+from tokwm_jax.core import devices
 from tokwm_jax.method import pretrained
-from tokwm_jax.protocol.collect import Collector
-from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import Config
+from tokwm_jax.runs.training import Training
 
 WARM_UP, STRETCH = 60, 20  # iterations: to fill the replay a little, and in each turn
 
 
+def _pretrained(config: Config, given: Path | None) -> pretrained.PretrainedModel:
+    if given:
+        return pretrained.load(given, config)
+    command.note("Pretraining")
+    with tempfile.TemporaryDirectory() as folder:
+        Training(config, Path(folder), online=False).run(report=lambda _: None)
+        return pretrained.load(Path(folder), config)
+
+
 def measure(config: Config, options: argparse.Namespace) -> Result:
-    model, rng = pretrained.load(options.pretrained, config), np.random.default_rng(0)
-    played = [games.load(name, config.frame) for name in config.distinct_games]
-    agent = agents.build(config, played, pretrained.for_games(model, config.distinct_games, config.seed))
-    params, training, store = agent.init(streams.key(0, "benchmarks"))
-    state = AgentState(devices.replicate(params), devices.replicate(training), store)
-    count, unroll = config.env.count, config.env.unroll
-    collector = Collector(played[0], config.env.options(count, 0), agent.initial_carry(count))
-    task = Task(np.array(0, np.int32), np.array(True), played[0].legal)
-
-    def iterate(times: int = STRETCH) -> None:
-        nonlocal state
-        for _ in range(times):
-            state, _, _ = collector.iterate(agent, state, task, unroll, 0.0, rng, streams.draw_key(rng))
-        jax.block_until_ready(state.params)
-
-    iterate(WARM_UP)
-    workloads, imagine = Workloads(config), config.imagine
+    workloads, imagine, unroll = Workloads(config), config.imagine, config.env.unroll
+    model = _pretrained(config, options.pretrained)
+    live = Live(config, pretrained.for_games(model, config.distinct_games, config.seed))
+    live.run(WARM_UP)
     calls = {"act": unroll, "model_update": config.adapt.updates, "policy_update": imagine.updates}
     flops = sum(times * workloads.work(name).flops for name, times in calls.items())
     work = workloads.work("policy_update")._replace(flops=flops // jax.device_count())
     limit = timing.Limit(work.largest, devices.compute_dtype(config.precision))
-    seconds, limits = timing.in_turns({"iteration": iterate}, limit, options.rounds)
+    seconds, limits = timing.in_turns({"iteration": lambda: live.run(STRETCH)}, limit, options.rounds)
     imagined, each = imagine.updates * imagine.batch * imagine.horizon, seconds["iteration"] / STRETCH
     return {
         "game": config.games[0],
         "imagined": timing.figures(each, limits, imagined, work),
-        "real_per_s": timing.spread(count * unroll / each),
+        "real_per_s": timing.spread(config.env.count * unroll / each),
     }
 
 
@@ -61,5 +55,7 @@ def describe(result: Result) -> str:
 
 if __name__ == "__main__":
     parser = command.parser("online", __doc__)
-    parser.add_argument("--pretrained", type=Path, required=True, help="a folder of `tokwm pretrain`")
+    parser.add_argument(
+        "--pretrained", type=Path, help="a folder of `tokwm pretrain`; by default it makes one"
+    )
     command.main(parser, measure, describe)

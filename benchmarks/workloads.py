@@ -7,13 +7,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tokwm_jax.core import devices
 from tokwm_jax.core.types import NUM_ACTIONS, Tree
 from tokwm_jax.method import imagination
+from tokwm_jax.method.pretrained import Weights
+from tokwm_jax.nets.transformer import Cache
 from tokwm_jax.runs import flops
-from tokwm_jax.runs.steps import MethodSteps, Program, rows
+from tokwm_jax.runs.steps import KEY, MethodSteps, Program, rows
 from tokwm_jax.tokenizers.objects import layout
 
 
@@ -93,6 +96,14 @@ class Workloads(MethodSteps):
 
         return jax.tree.map_with_path(fill, tree)
 
+    def untrained(self) -> Weights:
+        """Weights with which an agent can play: a fresh tokenizer, and a random model that reads it."""
+        tokenizer = self.networks.init_tokenizer(KEY)
+        weights = self.filled(self.weights._replace(tokenizer=None))
+        return weights._replace(
+            tokenizer=tokenizer, model=weights.model | self.networks.family.fixed(tokenizer)
+        )
+
     def step(self, name: str, *sizes: int | None) -> Program:
         """The step of that name, ready to run."""
         step = getattr(self, name)(*sizes)
@@ -115,10 +126,12 @@ class Workloads(MethodSteps):
         start, model, window = self.starts(batch), self.weights.model, self.config.model.window
         belief, _ = jax.eval_shape(functools.partial(imagination.enter, self.networks), model, start)
         rng, size = np.random.default_rng(4), len(start.game)
-        rings = jax.tree.map(
-            lambda x: rng.standard_normal(x.shape, np.float32).astype(x.dtype), belief.state.rings
-        )
-        cache = belief.state._replace(rings=rings, time=np.int32(window), age=np.full(size, window, np.int32))
+        cache = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), belief.state)
+        if isinstance(cache, Cache):
+            rings = jax.tree.map(
+                lambda x: rng.standard_normal(x.shape, np.float32).astype(x.dtype), cache.rings
+            )
+            cache = cache._replace(rings=rings, time=jnp.int32(window), age=jnp.full(size, window, jnp.int32))
         noise = self._noise(size, horizon, self.networks.draws)
         actions = rng.integers(NUM_ACTIONS, size=noise.shape[:2], dtype=np.int32)
         follow = functools.partial(imagination.follow, self.networks)

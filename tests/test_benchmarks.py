@@ -88,13 +88,23 @@ def test_the_commands():
     assert figures["matmul_fraction"] > 0 and "speedup_vs_torch" not in figures
 
     result = python("-m", "benchmarks.scaling", *small, "--batch", 3, "--batches", 3, "--json")
-    short, _, long = json.loads(result.stdout)["rows"].values()
+    short, _, long, wide = json.loads(result.stdout)["rows"].values()
+    assert wide["batch"] == 30 and wide["peak_mb"] > short["peak_mb"]
     assert long["gflop"] == pytest.approx(10 * short["gflop"], rel=1e-3) and long["horizon"] == 40
 
     result = python("-m", "benchmarks.training", *small, "--only", "act", "iteration")
     assert "Blocking transfers" in result.stdout and "Collection, steps/s" in result.stdout, result.stderr
     result = python("-m", "benchmarks.imagination", *small, "--batch", 0)
     assert result.returncode == 2 and "at least 1" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["paper_small", "minatar", "laptop", "tracks"])
+def test_imagination_can_be_timed_for_every_family(preset):
+    workloads = Workloads(resolve(preset))
+    for step in workloads.step("model_alone", 2, 3), workloads.step("with_policy", 2):
+        result = jax.eval_shape(step.function, *step.arguments)
+        assert len((result[1] if step.in_place else result).reward) == 2
 
 
 @pytest.mark.release

@@ -100,6 +100,16 @@ def test_jobs_divide_the_gpus_whether_or_not_they_are_listed(listed, shares, tmp
         assert (job.folder / study.LOG).read_text().strip() == share
 
 
+def test_jobs_on_one_gpu_take_its_memory_as_they_need_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    for slot in range(4):
+        command = ["printenv", "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_PREALLOCATE"]
+        job = study.Job("", tmp_path / str(slot), command, resolve("smoke"))
+        sweep._start(job, slot, 4).communicate()
+        assert (job.folder / study.LOG).read_text().split() == ["3", "false"]
+
+
 @pytest.mark.slow
 def test_a_dry_run_totals_what_the_jobs_would_each_report(tmp_path, capsys):
     command = write_study(tmp_path, {"a": {}, "b": {"agent": "random"}})
