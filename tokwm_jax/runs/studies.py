@@ -204,9 +204,10 @@ def atari_more() -> Study:
 
 
 def atari_three() -> Study:
-    """The paper's one adapter and one policy beside the experts, on three games that those learn."""
+    """The paper's one adapter and one policy beside the experts, with a third of `laptop`'s updates."""
     arms = {"lora": {"adapt.mode": "lora"}, "experts": {}}
-    overrides = {"games": "SpaceInvaders,StarGunner,MsPacman", "evaluation.episodes": 8}
+    overrides: dict[str, Any] = {"games": "SpaceInvaders,StarGunner,MsPacman", "evaluation.episodes": 8}
+    overrides |= {"adapt.updates": 4, "imagine.updates": 6, "imagine.rate": 4e-3}
     return {"config": "laptop", "seeds": [0, 1, 2], "arms": arms, "overrides": overrides}
 
 
