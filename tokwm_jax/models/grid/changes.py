@@ -29,8 +29,9 @@ def _gathered(function: Callable[..., Array], changed: Array, *rows: Array) -> A
 
     def within(size: int, *rows: Array) -> Array:
         destination = jnp.where(changed, rank, size)  # an unchanged row's lies beyond the end
-        order = jnp.zeros(size, int).at[destination].set(jnp.arange(len(changed)), mode="drop")
-        return jnp.where(changed, function(*(x[order] for x in rows))[rank], 0)
+        order = jnp.full(size, len(changed)).at[destination].set(jnp.arange(len(changed)), mode="drop")
+        results = function(*(x.at[order].get(mode="clip") for x in rows))
+        return jnp.zeros(len(changed), results.dtype).at[order].set(results, mode="drop")
 
     branches = [functools.partial(within, size) for size in sizes]
     return jax.lax.switch((rank[-1] >= np.array(sizes)).sum(), branches, *rows)

@@ -15,7 +15,7 @@ from tokwm_jax.models.config import NetworksConfig
 from tokwm_jax.models.family import Family, View
 from tokwm_jax.models.grid.policy import GridPolicy
 from tokwm_jax.models.grid.settings import GridModelConfig, GridPolicyConfig
-from tokwm_jax.models.grid.sight import Focus, Sight, focus_loss, look
+from tokwm_jax.models.grid.sight import Focus, Sight, focus_loss, highest, look
 from tokwm_jax.models.grid.world_model import GridModel
 from tokwm_jax.nets.conditioner import Film
 from tokwm_jax.tokenizers.protocol import Codes, Tokenizer
@@ -52,7 +52,8 @@ class GridFamily(Family):
     def see(self, own: Tree, film: Film, tokens: Array, first: Array) -> Sight:
         codes, earlier = Codes(**own["codes"]), tokens.shape[1] - film.scale.shape[1]
         scores: Any = Focus().apply({"params": own["focus"]}, codes, tokens[:, earlier:])
-        return Sight(film, look(codes, tokens, first, earlier, self.lead_in + 1), codes, scores)
+        seen = look(codes, tokens, first, earlier, self.lead_in + 1)
+        return Sight(film, seen, codes, scores, highest(scores))
 
     def glance(self, view: Sight) -> View:
         return view._replace(codes=None)  # type: ignore[arg-type]

@@ -30,7 +30,7 @@ def glimpse(x: Array, place: Array, grid: tuple[int, int], reach: int) -> tuple[
     row, column = place[..., None] // grid[1] + down, place[..., None] % grid[1] + across
     inside = (row >= 0) & (row < grid[0]) & (column >= 0) & (column < grid[1])
     start = x.shape[2] * np.arange(place.size).reshape(*place.shape, 1)
-    index = jax.lax.optimization_barrier(start + jnp.where(inside, row * grid[1] + column, 0))
+    index = start + jnp.where(inside, row * grid[1] + column, 0)
     # Whole rows of one matrix are what a CPU gathers quickest.
     rows = x.reshape(-1, x.shape[-1]).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
     return rows, inside
@@ -44,7 +44,10 @@ def marks(scores: Array, player: Array, grid: tuple[int, int]) -> Array:
     axes = [np.linspace(-2, 2, size) for size in grid]
     where = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2)
     own = jnp.asarray(where)[player]
-    found = jax.nn.softmax(2 * scores.astype(jnp.float32)) @ where
+    scores = 2 * scores.astype(jnp.float32)
+    mass = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    sums = mass @ np.pad(where, [(0, 0), (0, 1)], constant_values=1)  # with the softmax's own sum last
+    found = sums[..., :2] / sums[..., 2:]
     return jnp.concatenate([own, *(found - own)], -1)
 
 
@@ -79,7 +82,7 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, sight: Sight) -> Array:
-        config, player = self.config, sight.scores.argmax(-1)
+        config, player = self.config, sight.player
         dense = functools.partial(Dense, config.hidden, dtype=self.dtype)
         near, inside = glimpse(sight.look, player, self.grid, config.reach)
         near, far = Places(config.channels, self.dtype, name="tokens")(near, sight.look, sight.film)

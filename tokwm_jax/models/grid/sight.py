@@ -19,6 +19,7 @@ class Sight(NamedTuple):
     look: Array  # [B, T, K, 2 F + history - 1]
     codes: Codes
     scores: Array  # [B, T, K]: of each place, as the player's
+    player: Array  # [B, T]: the first place with the highest score
 
 
 class Focus(nn.Module):
@@ -29,6 +30,12 @@ class Focus(nn.Module):
         hidden = nn.relu(nn.Dense(32, name="hidden")(codes.features))
         scores = nn.Dense(1, kernel_init=nn.initializers.zeros, name="output")(hidden)[:, 0]
         return (scores + self.param("own", nn.initializers.zeros, scores.shape))[tokens]
+
+
+def highest(scores: Array) -> Array:
+    """`argmax` over the last axis, as two reductions that a CPU is quicker at."""
+    places = np.arange(scores.shape[-1], dtype=np.float32)
+    return jnp.where(scores == scores.max(-1, keepdims=True), places, places[-1]).min(-1).astype(int)
 
 
 def focus_loss(scores: Array, acted: Array, idle: Array) -> Array:
@@ -47,4 +54,6 @@ def look(codes: Codes, tokens: Array, first: Array, lead_in: int, history: int) 
     changed = tokens[:, 1:] != tokens[:, :-1]
     changes = jnp.stack([changed[:, lead_in - 1 - ago :][:, :length] for ago in range(history - 1)], -1)
     changes = jnp.where(np.arange(history - 1) < age, 2.0 * changes, -0.5)  # -0.5 is before the episode
-    return jax.lax.optimization_barrier(jnp.concatenate([features[:, 1:], motion, changes], -1))
+    # Joined as a matrix, which is how the dense layers read it; otherwise XLA joins them twice.
+    rows = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in (features[:, 1:], motion, changes)], 1)
+    return rows.reshape(*changes.shape[:3], rows.shape[1])
