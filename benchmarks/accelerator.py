@@ -51,7 +51,7 @@ def parts(config: Config, options: argparse.Namespace) -> dict[str, Callable[[],
         **each("imagination", dream, batches),
         "cudnn": cudnn,
         "bfloat16": lambda: {"checks": checks.bfloat16(config)},
-        **each("steps", lambda name: training.time_step(workloads, name, rounds), workloads.names),
+        **each("steps", lambda name: training.time_step(workloads, name, rounds), workloads.timed),
         "iteration": lambda: iteration.measure(workloads, 2 * rounds),
         **each("torch", beside_torch, batches),
     }

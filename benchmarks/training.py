@@ -30,7 +30,7 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
         command.note(f"Timing {name}")
         if name == "iteration":
             result[name] = iteration.measure(workloads, 10 * options.rounds)
-        elif name in workloads.names:
+        elif name in workloads.timed:
             result["rows"][name] = time_step(workloads, name, options.rounds)
     return result
 

@@ -69,6 +69,11 @@ def random_weights(shapes: Tree) -> Tree:
 
 
 class Workloads(MethodSteps):
+    @property
+    def timed(self) -> list[str]:
+        """The steps that random data can time. A tracker needs real frames, and so a whole iteration."""
+        return [name for name in self.names if not self.networks.tracker or name.endswith("_update")]
+
     def filled(self, tree: Tree) -> Tree:
         """`tree` with likely values in the place of its shapes, which it tells apart by their names."""
         rng = np.random.default_rng(0)

@@ -108,6 +108,15 @@ def test_imagination_can_be_timed_for_every_family(preset):
 
 
 @pytest.mark.release
+def test_training_is_timed_with_objects():
+    small = ("--config.adapt.updates=1", "--config.imagine.updates=1", "--config.games=Pong", "--rounds", 1)
+    result = python("-m", "benchmarks.training", "--config", "laptop", *small, "--json")
+    found = json.loads(result.stdout)
+    assert list(found["rows"]) == ["pretraining_update", "model_update", "policy_update"]
+    assert found["iteration"]["ms"]["acting"]["median"] > 0
+
+
+@pytest.mark.release
 def test_the_accelerator_benchmark_writes_after_each_part_and_outlives_a_failure(
     tmp_path, monkeypatch, capsys
 ):
