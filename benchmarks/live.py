@@ -9,7 +9,6 @@ from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.replay import Replay
 from tokwm_jax.core.types import AgentState, Env, Task
-from tokwm_jax.envs import games
 from tokwm_jax.method.experts import Dreaming
 from tokwm_jax.method.pretrained import Weights
 from tokwm_jax.protocol.collect import Collector
@@ -19,7 +18,7 @@ from tokwm_jax.runs.config import Config
 
 class Live:
     def __init__(self, config: Config, weights: Weights, wrap: Callable[[Env], Env] = lambda x: x) -> None:
-        played, count = [games.load(name, config.frame) for name in config.distinct_games], config.env.count
+        played, count = [config.game(name) for name in config.distinct_games], config.env.count
         agent = agents.build(config, played, weights)
         if not isinstance(agent, Dreaming):
             raise InputError(f"this benchmark is for an agent that dreams, and {config.agent} does not")

@@ -12,7 +12,6 @@ from tokwm_jax.baselines import unrolls
 from tokwm_jax.core import replay, scores, streams
 from tokwm_jax.core.statistics import margin
 from tokwm_jax.core.types import Tree
-from tokwm_jax.envs import games
 from tokwm_jax.runs import agents, studies
 from tokwm_jax.runs.config import Config, resolve
 
@@ -43,7 +42,7 @@ def _bytes(tree: Tree) -> int:
 
 def held_bytes(config: Config) -> int:
     """What the agent holds for the sake of the earlier games while it plays the last, uncompressed."""
-    agent, earlier = agents.build(config, [games.load(name) for name in config.games]), len(config.games) - 1
+    agent, earlier = agents.build(config, [config.game(name) for name in config.games]), len(config.games) - 1
     if config.agent == "clear":
         count = agents.baseline(config).stores()["reservoir"]
         return count * _bytes(unrolls.blank(1, unrolls.LEAD + config.impala.unroll + 1, config.frame))

@@ -15,7 +15,7 @@ from tokwm_jax.baselines.unrolls import LEAD
 from tokwm_jax.core import devices
 from tokwm_jax.core.types import AgentState, EnvOptions, Task
 from tokwm_jax.protocol.collect import Collector
-from tokwm_jax.runs import agents
+from tokwm_jax.runs import agents, steps
 
 TASK = Task(np.array(0, np.int32), np.array(True), COUNTING.legal)
 
@@ -133,6 +133,21 @@ def test_learning_sees_what_acting_saw_however_the_rollouts_are_cut():
     np.testing.assert_allclose(output.log_probs[:, :-1], batch.log_probs[:, LEAD:-1], atol=1e-6)
     stacks = np.asarray(unrolls.views(batch).frames)[10:15, 0, 0]  # that third unroll's, newest frame first
     assert stacks.tolist() == [[0, 0, 0, 0], [1, 0, 0, 0], [2, 1, 0, 0], [3, 2, 1, 0], [0, 0, 0, 0]]
+
+
+def test_replays_add_updates_on_the_same_game_and_nothing_to_clears_reservoir(monkeypatch):
+    agent, state = begin("clear", impala__replays=2)
+    batches = []
+    monkeypatch.setattr(agent, "_update", lambda batch, *rest: (batches.append(batch[0]), (*rest[:2], {}))[1])
+    state = train(agent, state, 0, 0.5)
+    assert len(batches) == 6 and state.host["reservoir"].offered == 8
+    fresh = [unroll.tobytes() for batch in batches[::3] for unroll in batch.log_probs]
+    assert all(unroll.tobytes() in fresh[:4] for batch in batches[1:3] for unroll in batch.log_probs)
+    assert {unroll.tobytes() in fresh[:4] for batch in batches[4:] for unroll in batch.log_probs} == {
+        True,
+        False,
+    }
+    assert steps.BaselineSteps(agent.config).online_calls()["policy_update"] == 2 * 4 * 3
 
 
 def test_ewc_learns_the_first_game_as_impala_does():

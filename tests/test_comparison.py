@@ -50,9 +50,15 @@ def test_table_4_by_hand(tmp_path, capsys):
     assert found["final_iqm"]["mean"] == pytest.approx(0.75)  # of 0.5, 0.7, 0.8 and 1
     assert found["final_iqm"]["interval"] is None
     assert found["forgetting_matrix"]["cells"] == [[None, 0.3125], [None, None]]
-    assert (arm["pretraining_steps"], arm["online_steps"], found["quoted"][0]) == (700, 20, "-0.08 ± 0.01")
+    assert (arm["pretraining_steps"], arm["online_steps"], found["quoted"]) == (700, 20, None)
     line = study_plots.curves(arms.group([runs.read(path) for path in arms.find(tmp_path)])).axes[0].lines[0]
     assert line.get_xydata().tolist() == [[0, 2], [1, 9], [2, 6]]
+
+
+def test_the_papers_figures_stand_only_beside_atari_runs(tmp_path, capsys):
+    write_run(tmp_path / "tokwm", {"Hero": [0, 10, 5], "Krull": [0, 0, 5]})
+    arm = compared(capsys, tmp_path, "--label", "tokwm=Ours")["arms"]["tokwm"]
+    assert arm["label"] == "Ours" and arm["modes"]["aware"]["quoted"] == ["-0.08 ± 0.01", "0.02 ± 0.01"]
 
 
 def test_the_worst_drop_shows_what_f_averages_away(tmp_path, capsys):
@@ -98,7 +104,7 @@ def test_one_seed_has_no_error_and_unfair_comparisons_are_named(tmp_path, capsys
     assert main(["report", str(tmp_path)]) == 0
     output, warnings = capsys.readouterr()
     row = next(" ".join(line.split()) for line in output.splitlines()[::-1] if line.startswith("impala"))
-    assert row.startswith("impala 1 0.90 0.85 0.12 0.12 0.00") and "quoted" in output
+    assert row.startswith("impala 1 0.85 0.90 0.12 40") and "quoted" not in output
     for phrase in [
         "impala lacks seed 0",
         "ewc/seed0 has no evaluation yet",

@@ -9,7 +9,7 @@ import matplotlib.style
 import pytest
 
 from tests.helpers import ROOT
-from tests.test_comparison import compared, write_arm
+from tests.test_comparison import write_arm
 from tests.test_report_warnings import records, write_seeds
 from tokwm_jax.analysis import arms, comparison, drawing, runs, study_plots, style
 from tokwm_jax.cli.main import main
@@ -28,7 +28,8 @@ def out(tmp_path_factory):
     write_arm(study / "tokwm")
     # As a user's matplotlibrc might have them.
     with matplotlib.rc_context({"savefig.bbox": "tight", "pdf.fonttype": 3}):
-        assert main(["report", str(study), "--label", "tokwm=Ours", "--label", "ewc=1=EWC (λ=1)"]) == 0
+        labels = "tokwm=Ours", "ewc=1=EWC (λ=1)", "probe:catch=Catch"
+        assert main(["report", str(study), *(f"--label={label}" for label in labels)]) == 0
     return study / "report"
 
 
@@ -56,13 +57,14 @@ def test_each_figures_data_by_hand(out):
 
 @pytest.mark.parametrize("name", ["report.txt", "report.html", "tables.tex"])
 def test_tables_have_labels_the_method_first_and_no_undefined_errors(name, out):
-    text = (out / name).read_text(encoding="utf-8").partition("<img")[0]
-    assert text.index("Ours") < text.index("EWC (") and not re.search(r"(±|\+/-|\\pm\$)[ ~]n/a", text)
+    text = (out / name).read_text(encoding="utf-8")
+    paper = text[text.index("cores, forgetting and transfer") :]
+    assert paper.index("Ours") < paper.index("EWC (") and not re.search(r"(±|\+/-|\\pm\$)[ ~]n/a", text)
 
 
 def test_the_method_has_the_first_colour_and_no_two_arms_look_alike():
     found = grouped(ROOT / "experiments" / "results" / "probe")
-    legend = study_plots.curves(found, labels={"tokwm": "_Ours $"}).legends[0]
+    legend = study_plots.curves(found, called=arms.labels(found, ["tokwm=_Ours $"])).legends[0]
     looks = [(line.get_color(), line.get_linestyle()) for line in legend.legend_handles]
     assert legend.get_texts()[0].get_text() == "_Ours $" and looks[0] == ("#0072B2", "-")
     assert len(set(looks)) == len(found)
@@ -71,7 +73,7 @@ def test_the_method_has_the_first_colour_and_no_two_arms_look_alike():
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (["tokwn=Ours"], "unknown arm 'tokwn'; did you mean 'tokwm'"),
+        (["tokwn=Ours"], "unknown arm or game 'tokwn'; did you mean 'tokwm'"),
         (["tokwm"], "takes ARM=TEXT"),
         (["tokwm= "], "takes ARM=TEXT"),
         (["tokwm=ewc"], "ewc and tokwm by the same name"),
@@ -84,10 +86,57 @@ def test_a_bad_label_is_refused_before_anything_is_written(labels, message, tmp_
     assert message in capsys.readouterr().err and not (tmp_path / "report").exists()
 
 
-def test_a_label_changes_no_key_and_no_quotation(tmp_path, capsys):
-    write_arm(tmp_path / "tokwm")
-    arm = compared(capsys, tmp_path, "--label", "tokwm=Ours")["arms"]["tokwm"]
-    assert arm["label"] == "Ours" and arm["modes"]["aware"]["quoted"]
+def test_the_page_opens_with_the_curves_and_then_the_arms_from_best_to_worst(out):
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["Learning curves", "Scores, the best first"]
+    first_table = page.partition("</table>")[0]
+    assert re.findall("<tr><td>(.*?)</td><td>.</td><td>(....)", first_table) == [
+        ("EWC (λ=1)", "0.85"),
+        ("Ours", "0.75"),
+    ]
+
+
+def test_a_game_can_be_renamed(out):
+    for name in "report.txt", "report.html", "tables.tex":
+        text = (out / name).read_text(encoding="utf-8")
+        assert "Catch" in text and "probe:catch" not in text and "probe:shoot" in text
+    assert records(out / "curves.csv")[0]["game_label"] == "Catch"
+    found = grouped(out.parent)
+    compared = comparison.compare(found, called=arms.labels(found, ["probe:catch=Catch"]))
+    curves, forgetting, _ = (chart.draw(style.PAGE, "") for chart in drawing.charts(found, compared, False))
+    assert curves.axes[0].get_title() == forgetting.axes[0].get_yticklabels()[0].get_text() == "Catch"
+
+
+def test_runs_csv_has_a_row_for_each_run_and_game_with_the_settings_that_differ(out):
+    rows = records(out / "runs.csv")
+    shown = (
+        "arm",
+        "seed",
+        "game",
+        "mode",
+        "agent",
+        "just_trained",
+        "final",
+        "final_normalised",
+        "forgetting",
+    )
+    assert len(rows) == 6 and "steps_per_game" not in rows[0]
+    assert [[row[key] for key in shown] for row in rows[1:3]] == [
+        ["ewc=1", "1", "probe:shoot", "aware", "ewc", "100.0", "100.0", "1.0", ""],
+        ["tokwm", "0", "probe:catch", "aware", "tokwm", "10.0", "5.0", "0.5", "0.5"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "fits", "lines"),
+    [
+        ("minatar:space_invaders", "minatar:space_i", ["minatar:", "space_invaders"]),
+        ("progress_compress: 0.20", "progress_com", ["progress_", "compress:", "0.20"]),
+        ("SpaceInvaders", "SpaceInv…", ["SpaceInv…"]),
+    ],
+)
+def test_no_label_breaks_in_the_middle_of_a_word(text, fits, lines):
+    assert style.wrapped(text, style.inches(fits)).split("\n") == lines
 
 
 def test_the_colours_reach_the_largest_cell(tmp_path):

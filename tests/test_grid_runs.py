@@ -1,6 +1,7 @@
 """Whole runs on patch tokens, through the commands."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -48,6 +49,24 @@ def folder(tmp_path_factory):
     made = tmp_path_factory.mktemp("grid")
     assert train(made) == 0
     return made
+
+
+@pytest.mark.slow
+def test_the_models_forgetting_is_scored_on_one_recording_of_each_game(folder, tmp_path, capsys):
+    def losses(run):
+        assert main(["diagnose", str(run), "--forgetting", "--steps=64", "--json", f"--out={tmp_path}"]) == 0
+        after = json.loads(capsys.readouterr().out)["after"]
+        assert [list(each["games"]) for each in after] == [[SEEN], [SEEN, UNSEEN]]
+        return [each["games"][SEEN]["nats"] for each in after]
+
+    first, second = losses(folder)
+    assert 0 < first != second
+    copy = shutil.copytree(folder, tmp_path / "unchanged")
+    shutil.rmtree(copy / "checkpoints" / "after_game_2")
+    shutil.copytree(copy / "checkpoints" / "after_game_1", copy / "checkpoints" / "after_game_2")
+    assert losses(copy) == pytest.approx([first, first])
+    (copy / "run.json").unlink()
+    assert main(["diagnose", str(copy), "--forgetting"]) == 2 and "finished run" in capsys.readouterr().err
 
 
 def test_a_game_that_pretraining_never_saw_gets_exact_codes_and_the_old_ones_stay(folder):

@@ -80,7 +80,7 @@ def test_a_minari_dataset_that_declares_94_gigabytes_is_refused_unread(minari_da
 
 
 def test_a_recording_holds_each_episode_as_it_was_played(tmp_path):
-    env = episodes.Recorder(COUNTING.make(EnvOptions(2, 0, 0, 99, False)), COUNTING, tmp_path)
+    env = episodes.Recorder(COUNTING.make(EnvOptions(2, 0, 0, 99, False)), COUNTING, tmp_path, "minimal")
     env.reset()
     for ids in [[0, 1]] * 3 + [[1]] * 2:
         env.step(np.array(ids) + 4, np.array(ids))
@@ -235,7 +235,7 @@ def test_minatars_own_planes_and_action_numbers_are_read_and_so_are_our_old_reco
         ("ALE/Pong-v5", {}, "it is of Pong, which is not among SpaceInvaders"),
         ("SpaceInvadersNoFrameskip-v4", {}, "its frame skip is 1"),
         ("ALE/SpaceInvaders-v5", {"full_action_space": True}, "played with 18 actions"),
-        ("ALE/SpaceInvaders-v5", {"mode": 1}, "its mode is 1"),
+        ("ALE/SpaceInvaders-v5", {"mode": 1}, "it is of SpaceInvaders:mode=1"),
     ],
 )
 def test_a_minari_dataset_must_be_of_the_same_game_and_protocol(

@@ -1,5 +1,6 @@
 """The driver and evaluation, with an agent that needs no compiling."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import COUNTING, CountingPool, tiny
+from tokwm_jax.analysis import runs
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.cli.main import main
 from tokwm_jax.core import devices
@@ -170,6 +172,38 @@ def test_the_schedule(tmp_path):
     assert blind == [(40, "catch"), (80, "shoot"), (120, "catch"), (160, "shoot")]
     for control in ("random", "held"):
         assert [row["step"] for row in rows if row["mode"] == control] == [0, 0]
+
+
+def test_each_game_can_have_a_budget_of_its_own(tmp_path):
+    agent, changes = Hashing(), {"budgets": "24, 8", "cycles": 2, "steps_per_game": 64}
+    facts, rows = run(tmp_path, agent, **changes)
+    assert agent.lessons == [(0, 16, 0), (0, 8, 2 / 3), (1, 8, 0)] * 2 and facts["online_steps"] == 64
+    places = sorted({(row["step"], row["tasks_done"], row["boundary"]) for row in rows})
+    assert places == [(0, 0, True), (24, 1, True), (32, 2, True), (56, 3, True), (64, 4, True)]
+    config = tiny(**changes, evaluation__every=30)
+    assert work.evaluation(config)[0] == sum(len(row["returns"]) for row in rows)
+    assert config.most_steps_in_a_game == 48
+
+    (tmp_path / "config.json").write_text(json.dumps(dataclasses.asdict(config)))
+    logs = runs.read(tmp_path)
+    assert logs.boundaries == [0, 24, 32, 56, 64] and logs.finished
+    assert {logs.games_trained(row) for row in logs.evaluations} == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"budgets": "8"}, "a number for each of the 2 games"),
+        ({"budgets": [8, 0]}, "budgets must be at least 1"),
+        ({"budgets": "8,9"}, "multiple of env.count"),
+        ({"budgets": "8,many"}, "whole number, got 'many'"),
+        ({"steps_per_game": "8,16"}, "`budgets` takes one for each game"),
+        ({"budgets": "8,8", "steps_per_game": 32}, "would have no effect"),
+    ],
+)
+def test_budgets_that_do_not_fit_are_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        tiny(**changes)
 
 
 def test_a_game_just_trained_and_its_blindfold_can_get_more_episodes(tmp_path):

@@ -157,7 +157,7 @@ def test_every_output_says_that_it_is_smoothed_and_a_smoke_test(single, tmp_path
     assert main(["report", *map(str, given), "--cora", "--out", str(tmp_path)]) == 0
     captions = [line for line in (tmp_path / "tables.tex").read_text().splitlines() if "caption" in line]
     texts = [capsys.readouterr().out, *((tmp_path / f"report.{end}").read_text() for end in ("txt", "html"))]
-    assert len(captions) == 4 and all("CORA" in text and "smoke preset" in text for text in captions + texts)
+    assert len(captions) == 5 and all("CORA" in text and "smoke preset" in text for text in captions + texts)
     for name in ("figures", "curves", "forgetting"):
         assert {(row["convention"], row["smoke"]) for row in records(tmp_path / f"{name}.csv")} == {
             ("cora", "True")

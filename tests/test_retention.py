@@ -1,8 +1,9 @@
-"""What keeps a game without its replay: experts, their router, and rehearsal in dreams."""
+"""What keeps a game without its replay: experts, and rehearsal in dreams."""
 
 import json
 import math
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -12,62 +13,18 @@ import tokwm_jax
 from tests.helpers import KEY, randomised, same, tiny
 from tests.test_grid_runs import SMALL
 from tokwm_jax.cli.main import main
-from tokwm_jax.core import devices, replay
+from tokwm_jax.core import devices
 from tokwm_jax.core.types import Task
-from tokwm_jax.diagnostics import routing
 from tokwm_jax.envs import games
-from tokwm_jax.method import experts, losses, pretrained, router
+from tokwm_jax.method import experts, losses, pretrained, turns
 from tokwm_jax.nets.decisions import Decision
 from tokwm_jax.protocol.collect import Collector
 from tokwm_jax.runs import agents, saved
 from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint
-from tokwm_jax.tokenizers import kinds
 
 GAMES = ("minatar:breakout", "minatar:freeway")
-SETTINGS = SMALL | {"clip_steps": 0, "adapt.updates": 1, "imagine.updates": 1, "adapt.spare": 1}
-
-
-def test_surprise_is_that_of_each_places_own_counts():
-    memory = router.observe(router.blank(2, 10), np.array([[[0, 1], [0, 2], [0, 2], [3, 2]]]), 20.0)
-    expected = -math.log(0.999 * 0.75 + 1e-4) - math.log(0.999 * 0.25 + 1e-4), 2 * math.log(1e4)
-    assert_allclose(router.surprise(memory, np.array([[0, 1], [1, 0]])), expected, rtol=1e-5)
-    assert memory[1:] == (20, 2)
-    assert_allclose(router.observe(memory, np.zeros((1, 1, 2), int), 10.0)[1:], (19, 1.9), rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("found", "usual", "chosen"),
-    [
-        ([99, 99, 99], [0, 0, 0], 0),
-        ([29, 99, 99], [10, 0, 0], 0),  # one unseen token of ten codes costs 9.2
-        ([30, 99, 99], [10, 0, 0], 1),
-        ([30, 60, 99], [10, 90, 0], 1),  # a young expert keeps its game
-        ([12, 60, 99], [10, 90, 0], 0),  # and an old game that returns finds its own
-        ([50, 40, 60], [10, 10, 10], 1),  # no room for another
-    ],
-)
-def test_an_expert_is_opened_only_when_none_explains_the_play(found, usual, chosen):
-    memories = [router.Memory(np.ones((2, 10)), x, 0) for x in usual]
-    assert router.choose(memories, np.zeros((1, 1, 2), int), np.array(found)) == chosen
-
-
-@pytest.mark.parametrize(("strange", "usual_novelty", "chosen"), [(1, 0, 0), (2, 0, 1), (3, 0.3, 0)])
-def test_a_sprite_in_a_new_place_opens_an_expert_if_most_environments_show_one(
-    strange, usual_novelty, chosen
-):
-    tokens = np.zeros((3, 4, 2), int)
-    tokens[:strange, :, 0] = 1
-    memories = [router.Memory(np.eye(10)[[0, 0]], 10, usual_novelty), router.blank(2, 10)]
-    assert router.choose(memories, tokens, np.array([10, 99])) == chosen
-
-
-def test_a_game_that_shares_an_earlier_ones_expert_is_not_rightly_routed():
-    store = replay.empty(2, 1, 8, 2)
-    memory = router.observe(router.blank(2, 10), store.rows.tokens[0], 1.0)
-    bank = experts.Bank({}, {}, (experts.Expert({}, {}, (), {}, memory, np.array([8, 8])),))
-    figures = routing.examine(bank, kinds.make(tiny()), store, np.random.default_rng(0))
-    assert [(x["routing_accuracy"], x["frames_to_notice"]) for x in figures] == [(1, 1), (0, None)]
+SETTINGS = SMALL | {"clip_steps": 0, "adapt.updates": 1, "imagine.updates": 1, "adapt.experts": 3}
 
 
 @pytest.mark.parametrize(("misfits", "chosen"), [([0.16, 0.15], 0), ([1, 0.6, 2], 0), ([1, 0.45, 0.3], 2)])
@@ -75,17 +32,16 @@ def test_an_earlier_expert_is_copied_only_when_it_halves_the_loss(misfits, chose
     assert experts.source(np.array(misfits)) == chosen
 
 
-def test_evidence_fades_by_half_a_frame_and_ends_with_an_episode():
-    surprises = np.array([[[0, 8], [3, 0], [3, 0], [0, 1]]] * 2, np.float32)
-    first = np.array([[1, 0, 0, 0], [1, 1, 0, 1]], bool)
-    assert routing.routes(surprises, first).tolist() == [[0, 0, 1, 1], [0, 1, 1, 0]]
-
-
 def test_imitation_is_the_teachers_divergence_and_half_the_squared_gap():
     teacher, pupil = (
         Decision(np.log(p), np.array(v), None) for p, v in [([0.5, 0.5], 3.0), ([0.25, 0.75], 1.0)]
     )
     assert_allclose(losses.imitation(teacher, pupil), 0.5 * math.log(4 / 3) + 2, rtol=1e-6)
+
+
+def test_a_mixture_with_fewer_experts_than_games_is_refused():
+    with pytest.raises(tokwm_jax.InputError, match="fewer than the 2 games"):
+        tiny(adapt__mode="mixture", adapt__experts=1)
 
 
 def test_experts_refuse_rehearsal():
@@ -137,28 +93,51 @@ def test_experts_can_be_dreamed_in_and_diagnosed(per_game, capsys):
 
 
 @pytest.mark.slow
-def test_the_mixture_opens_an_expert_for_a_new_game_and_finds_the_old_one_whatever_it_is_told(per_game):
-    config = resolve("quick", SETTINGS | {"adapt.mode": "mixture"})
-    played = [games.load(name) for name in GAMES]
-    agent = agents.build(config, played, pretrained.for_games(pretrained.load(per_game, config), GAMES, 0))
+def test_the_mixture_finds_its_experts_with_nothing_but_frames_and_rewards(per_game):
+    """The second agent is built for other games and budgets, and its task and progress are constants."""
 
-    def run(lie):
+    def run(hidden):
+        names = (*GAMES[::-1], "minatar:seaquest") if hidden else GAMES
+        changes = {"games": names, "steps_per_game": 8000 if hidden else 1280}
+        config = resolve("quick", SETTINGS | changes | {"adapt.mode": "mixture", "env.actions": "full"})
+        weights = pretrained.for_games(pretrained.load(per_game, config), names, 0)
+        agent = agents.build(config, list(map(config.game, names)), weights)
         state, rng, chosen = agent.init(KEY), np.random.default_rng(0), []
         state = state._replace(
             params=devices.replicate(state.params), training=devices.replicate(state.training)
         )
-        for index, rounds in (0, 40), (1, 3), (0, 3):
-            collector = Collector(played[index], config.env.options(8, 0), agent.initial_carry(8))
-            task = Task(np.array(index ^ lie, np.int32), np.array(True), played[index].legal)
+        for index, rounds in (0, 40), (1, 3), (0, turns.TRIAL + 1):
+            game = config.game(GAMES[index])
+            collector = Collector(game, config.env.options(8, 0), agent.initial_carry(8))
+            task = Task(np.array(index, np.int32), np.array(True), game.legal)
+            if hidden:
+                task = Task(np.array(0, np.int32), np.array(False), np.arange(18) < 6)
             for done in range(rounds):
-                state, metrics, _ = collector.iterate(
-                    agent, state, task, 4, 0.5 if lie else done / rounds, rng, KEY
-                )
+                progress = 0.5 if hidden else done / rounds
+                state, metrics, _ = collector.iterate(agent, state, task, 4, progress, rng, KEY)
                 chosen.append(metrics["router/expert"])
-        return chosen, [expert._replace(played=None) for expert in state.params.experts]
+        learned = [(x.policy, x.plastic["trunk"], x.memory, x.played.sum()) for x in state.params.experts]
+        return chosen, learned
 
-    honest, misled = run(lie=False), run(lie=True)
-    assert honest[0] == [0] * 40 + [1] * 3 + [0] * 3 and same(honest[1], misled[1])
+    (chosen, learned), hidden = run(hidden=False), run(hidden=True)
+    assert chosen == hidden[0] == [0] * 40 + [1] * 3 + [0] * (turns.TRIAL + 1)
+    chex.assert_trees_all_close(learned, hidden[1], atol=1e-5)  # other shapes round otherwise
+    assert [steps for *_, steps in learned] == [41 * 32, 3 * 32, 0]  # an expert on trial only watches
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("variant", ["controls", "rewards"])
+def test_a_game_that_only_looks_the_same_gets_an_expert_and_the_first_finds_its_own(variant, tmp_path):
+    names = f"{GAMES[0]},{GAMES[0]}:{variant}=reversed,{GAMES[0]}"
+    changes = {"games": names, "pretrain.games": GAMES[0], "budgets": "4000,4000,640", "log_every": 32}
+    changes |= {"adapt.mode": "mixture", "adapt.experts": 3, "env.actions": "full", "imagine.updates": 1}
+    changes |= {"evaluation.episodes": 1, "evaluation.controls": False, "clip_steps": 0}
+    flags = [f"--config.{key}={value}" for key, value in changes.items()]
+    assert main(["continual", "--config=quick", f"--workdir={tmp_path}", *flags]) == 0
+    rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    learner = {row["step"]: row["router/expert"] for row in rows}
+    for start, end, expert in (0, 4000, 0), (4320, 8000, 1), (8320, 8640, 0):
+        assert {index for step, index in learner.items() if start < step <= end} == {expert}
 
 
 @pytest.mark.slow

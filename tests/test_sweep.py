@@ -78,6 +78,49 @@ def test_a_study_that_release_0_2_0_began_keeps_its_preset_and_its_shared_pretra
     assert not new.config.model.relative_bias and resolve("gpu").model.relative_bias
 
 
+def test_an_arm_of_ours_that_an_earlier_release_began_goes_on_after_the_study_has_lost_it(tmp_path):
+    stored = json.loads((ROOT / "tests" / "stored" / "gpu_0_2_0.json").read_text())
+    (tmp_path / "retired" / "seed0").mkdir(parents=True)
+    (tmp_path / "retired" / "seed0" / "config.json").write_text(json.dumps(stored["config"]))
+    job = study.load(Path("minatar"), tmp_path, {}, ["retired"], [1])[-1]
+    assert job.name == "retired/seed1" and list(job.config.games) == stored["config"]["games"]
+
+
+def test_a_grid_crosses_the_arms_with_its_values(tmp_path):
+    write_study(
+        tmp_path, {"a": {}, "b": {"adapt.mode": "heads"}}, grid={"adapt": {"rank": [2, 4]}, "cycles": [3]}
+    )
+    _, *runs = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [0])
+    assert {job.name: (job.config.adapt.mode, job.config.adapt.rank, job.config.cycles) for job in runs} == {
+        "a,adapt.rank=2,cycles=3/seed0": ("lora", 2, 3),
+        "a,adapt.rank=4,cycles=3/seed0": ("lora", 4, 3),
+        "b,adapt.rank=2,cycles=3/seed0": ("heads", 2, 3),
+        "b,adapt.rank=4,cycles=3/seed0": ("heads", 4, 3),
+    }
+    content = {"config": "smoke", "grid": {"games": [["Hero", "Krull"], "ALE/Pong-v5"]}}
+    (tmp_path / "study.py").write_text(f"def get_study():\n    return {content!r}\n")
+    runs = study.load(tmp_path / "study.py", tmp_path / "out", {}, [], [])[2:]
+    assert [job.name for job in runs] == ["games=Hero+Krull/seed0", "games=ALE_Pong-v5/seed0"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ([2, 4], "grid must be a dict"),
+        ({"adapt.rank": 2}, "adapt.rank must be a list of values, got 2"),
+        ({"adapt.rank": [2, 2]}, "gives a,adapt.rank=2 twice"),
+        ({"adapt.rnk": [2]}, "did you mean 'adapt.rank'"),
+        ({"cycles": [2]}, "the arm 'a' sets cycles, and so does the grid"),
+        ({"adapt.rank": list(range(40)), "adapt.batch": list(range(40))}, "at most 1,000 arms"),
+    ],
+)
+def test_a_faulty_grid_is_refused(grid, message, tmp_path, capsys):
+    assert (
+        main(write_study(tmp_path, {"a": {"cycles": 1}}, grid=grid)) == 2
+        and message in capsys.readouterr().err
+    )
+
+
 def test_an_arm_with_a_comma_in_its_name_can_be_chosen(tmp_path, capsys):
     command = write_study(
         tmp_path, {name: {"agent": "random"} for name in ("a", "a, b", "b", "c")}, seeds=[0]

@@ -69,7 +69,7 @@ class Player:
         self._carry, self._first = devices.on_first_device(self._loaded.agent.initial_carry(1)), True
 
     def act(self, frame: ArrayLike, reward: float = 0.0) -> int:
-        """Samples an action. The baselines also read the `reward` that came with the frame."""
+        """Samples an action. The baselines and the router also read the `reward` that came with the frame."""
         if (picture := _frames(frame, self._loaded.config.frame)).ndim != 3:
             raise InputError(f"act takes one frame, got {list(picture.shape)}")
         never = np.zeros(1, bool)
@@ -202,7 +202,7 @@ def build(
         raise unknown("game of this configuration", name, names)
     parts.check(resolved, online=False)
 
-    networks, played = Networks(resolved, len(names)), games.load(name, resolved.frame)
+    networks, played = Networks(resolved, len(names)), resolved.game(name)
     params = {
         "tokenizer": jax.jit(networks.init_tokenizer)(streams.key(resolved.seed, "tokenizer")),
         "model": jax.jit(networks.init_model)(streams.key(resolved.seed, "model")),

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokwm_jax.analysis.discovery import is_seed, search
 from tokwm_jax.analysis.runs import RunLogs
@@ -19,6 +19,7 @@ Arms = dict[str, list[RunLogs]]
 PROTOCOL = (
     "games",
     "cycles",
+    "env.actions",
     "env.sticky",
     "env.life_loss_ends_episode",
     "env.max_steps",
@@ -43,7 +44,7 @@ def find(folder: Path) -> list[Path]:
     return search(folder)[0]
 
 
-def _settings(run: RunLogs) -> dict[str, Any]:
+def settings_of(run: RunLogs) -> dict[str, Any]:
     ours = "model" in run.config  # and not logs that another program wrote
     flat = migrated(run.config) if ours else settings.flatten(run.config)
     return {key: value for key, value in flat.items() if key not in INCIDENTAL}
@@ -58,7 +59,7 @@ def group(runs: Sequence[RunLogs]) -> Arms:
         if not is_seed(folder) and is_seed(folder.resolve()):
             folder = folder.resolve()
         seeded = is_seed(folder)
-        key = folder.parent.resolve() if seeded else repr(sorted(_settings(run).items()))
+        key = folder.parent.resolve() if seeded else repr(sorted(settings_of(run).items()))
         groups.setdefault(key, (folder.parent if seeded else folder, []))[1].append(run)
 
     def name(place: Path) -> str:
@@ -77,19 +78,31 @@ def precedence(name: str, agent: Any) -> tuple[bool, bool]:
     return agent != "tokwm", name.rpartition("/")[2] != "tokwm"
 
 
-def labels(arms: Arms, requests: Sequence[str]) -> dict[str, str]:
-    """What to call each arm, given some ARM=TEXT. Both sides may hold an equals sign."""
-    shown = {name: name for name in arms}
+class Labels(NamedTuple):
+    """What to call each arm and each game."""
+
+    arms: dict[str, str]
+    games: dict[str, str]
+
+
+def labels(arms: Arms, requests: Sequence[str] = ()) -> Labels:
+    """Given some NAME=TEXT. Both sides may hold an equals sign."""
+    games = (game for runs in arms.values() for run in runs for game in run.games + run.untrained)
+    shown = Labels({name: name for name in arms}, {game: game for game in games})
+    names = [*shown.arms, *shown.games]
     for request in requests:
-        name = max((name for name in arms if request.startswith(f"{name}=")), key=len, default=None)
+        name = max((name for name in names if request.startswith(f"{name}=")), key=len, default=None)
         if name is None and "=" in request:
-            raise InputError(f"--label: {unknown('arm', request.partition('=')[0], arms)}")
+            raise InputError(f"--label: {unknown('arm or game', request.partition('=')[0], names)}")
         if name is None or not (text := request.removeprefix(f"{name}=").strip()):
-            raise InputError(f"--label takes ARM=TEXT, got {request!r}")
-        shown[name] = text
-    for text in shown.values():
-        if len(named := [name for name in shown if shown[name] == text]) > 1:
-            raise InputError(f"--label would call {' and '.join(named)} by the same name, {text!r}")
+            raise InputError(f"--label takes ARM=TEXT or GAME=TEXT, got {request!r}")
+        for kind in shown:
+            if name in kind:
+                kind[name] = text
+    for kind in shown:
+        for text in kind.values():
+            if len(named := [name for name in kind if kind[name] == text]) > 1:
+                raise InputError(f"--label would call {' and '.join(named)} by the same name, {text!r}")
     return shown
 
 
@@ -107,7 +120,9 @@ def warnings(arms: Arms) -> Iterator[str]:
             yield f"{name} has seed {_listed(twice)} more than once, and such runs count as one"
         if (kin := Counter(run.lineage for run in runs if run.grown)) and max(kin.values()) > 1:
             yield f"{max(kin.values())} runs of {name} grew from one run, so they count as one seed"
-        different = {key for run in runs for key in settings.differences(_settings(runs[0]), _settings(run))}
+        different = {
+            key for run in runs for key in settings.differences(settings_of(runs[0]), settings_of(run))
+        }
         if different:
             yield f"the runs of {name} differ in {_listed(sorted(different)[:5])}"
     yield from _disagreement(arms, "budgets differ: the real steps in all are", _real_steps)
@@ -120,7 +135,7 @@ def _real_steps(run: RunLogs) -> str:
 
 
 def _setting(key: str, run: RunLogs) -> str | None:
-    flat = _settings(run)
+    flat = settings_of(run)
     return str(flat[key]) if key in flat else None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokwm_jax.analysis import completeness, conventions, metrics
 from tokwm_jax.analysis.aggregate import interquartile, mean, over_seeds
-from tokwm_jax.analysis.arms import Arms, warnings
+from tokwm_jax.analysis.arms import Arms, Labels, labels, warnings
 from tokwm_jax.analysis.cora import warnings as cora_warnings
 from tokwm_jax.analysis.runs import CONTROLS, RunLogs
 from tokwm_jax.analysis.tables import MODE_TITLES
@@ -32,7 +32,9 @@ QUOTED = {
 
 
 def quoted(name: str, run: RunLogs, mode: str) -> tuple[str, str] | None:
-    """Only for an arm that bears the name of a row, so that a variant is not taken for the method."""
+    """Only on Atari, and for an arm that bears the name of a row, so that no variant is taken for it."""
+    if not set(run.games) <= set(scores.RANDOM_AND_HUMAN):
+        return None
     name = name.rpartition("/")[2]
     return QUOTED.get((name, mode)) if run.config.get("agent") == name.replace("no_lora", "tokwm") else None
 
@@ -148,6 +150,7 @@ def _arm(name: str, first: RunLogs, runs: Sequence[RunLogs], scale: Ranges, cora
         "sequence": first.games,
         "online_steps": first.boundaries[-1],
         "pretraining_steps": first.offline_steps,
+        "training_seconds": mean(run.training_seconds for run in runs),
         "pretrained_on_its_games": bool(
             first.pretrained and set(first.pretrained["games"]) & set(first.games)
         ),
@@ -172,7 +175,7 @@ def _arm(name: str, first: RunLogs, runs: Sequence[RunLogs], scale: Ranges, cora
     }
 
 
-def _omissions(arms: Arms, scale: Ranges, pooled: bool, labels: Mapping[str, str]) -> Iterator[str]:
+def _omissions(arms: Arms, scale: Ranges, pooled: bool, called: Mapping[str, str]) -> Iterator[str]:
     """The games that a mean over games leaves out, for want of anything to divide by."""
     for game in dict.fromkeys(game for runs in arms.values() for run in runs for game in run.games):
         players = {name: runs for name, runs in arms.items() if runs and game in runs[0].games}
@@ -183,7 +186,7 @@ def _omissions(arms: Arms, scale: Ranges, pooled: bool, labels: Mapping[str, str
                 "over games leave it out"
             )
         unscored = [
-            labels.get(name, name) + (f" ({MODE_TITLES[mode]})" if len(runs[0].modes) > 1 else "")
+            called[name] + (f" ({MODE_TITLES[mode]})" if len(runs[0].modes) > 1 else "")
             for name, runs in players.items()
             for mode in runs[0].modes
             if len(set(runs[0].games)) > 1
@@ -196,12 +199,12 @@ def _omissions(arms: Arms, scale: Ranges, pooled: bool, labels: Mapping[str, str
             )
 
 
-def compare(arms: Arms, cora: bool = False, labels: Mapping[str, str] | None = None) -> dict[str, Any]:
+def compare(arms: Arms, cora: bool = False, called: Labels | None = None) -> dict[str, Any]:
     """With `cora`, the runs are smoothed ones, and an arm's seeds share the normaliser of F and Z."""
-    (counted, left_out), scale, labels = completeness.counted(arms), _ranges(arms), labels or {}
+    (counted, left_out), scale, called = completeness.counted(arms), _ranges(arms), called or labels(arms)
     results = {
         name: _arm(name, (counted[name] or runs)[0], counted[name], scale, cora)
-        | {"label": labels.get(name, name), "smoke": any(run.is_smoke for run in runs)}
+        | {"label": called.arms[name], "smoke": any(run.is_smoke for run in runs)}
         for name, runs in arms.items()
     }
     omissions = [
@@ -209,8 +212,15 @@ def compare(arms: Arms, cora: bool = False, labels: Mapping[str, str] | None = N
         "averaged over games leave it out"
         for game in _cut_games(arms)
     ]
-    omissions += _omissions(counted, scale, cora, labels)
+    omissions += _omissions(counted, scale, cora, called.arms)
     notes = [*warnings(arms), *left_out, *omissions, *(cora_warnings(arms) if cora else ())]
     if tests := [name for name, arm in results.items() if arm["smoke"]]:
         notes.insert(0, f"the settings of {', '.join(tests)} are a smoke test's. {conventions.SMOKE}")
-    return {"cora": cora, "smoke": bool(tests), "arms": results, "omissions": omissions, "warnings": notes}
+    return {
+        "cora": cora,
+        "smoke": bool(tests),
+        "arms": results,
+        "games": called.games,
+        "omissions": omissions,
+        "warnings": notes,
+    }

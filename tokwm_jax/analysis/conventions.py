@@ -26,10 +26,12 @@ def stamp(comparison: Mapping[str, Any]) -> str:
 
 
 def marked(records: Sequence[Sequence[Any]], comparison: Mapping[str, Any]) -> list[list[Any]]:
-    """CSV records that start with an arm, with its label, the convention and whether it is a smoke test."""
+    """CSV records that start with an arm, with the labels, the convention and whether it is a smoke test."""
     (header, *rows), arms = records, comparison["arms"]
-    convention = "cora" if comparison["cora"] else "paper"
-    return [
-        [*header, "label", "convention", "smoke"],
-        *([*row, arms[row[0]]["label"], convention, arms[row[0]]["smoke"]] for row in rows),
-    ]
+    convention, game = "cora" if comparison["cora"] else "paper", header.index("game")
+
+    def marks(row: Sequence[Any]) -> list[Any]:
+        arm = arms[row[0]]
+        return [arm["label"], convention, arm["smoke"], comparison["games"].get(row[game], "")]
+
+    return [[*header, "label", "convention", "smoke", "game_label"], *([*row, *marks(row)] for row in rows)]

@@ -10,7 +10,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from tokwm_jax.analysis import conventions, figure_data, formats, plots, study_plots, study_tables, style
-from tokwm_jax.analysis.arms import Arms
+from tokwm_jax.analysis.arms import Arms, Labels
 
 
 class Chart(NamedTuple):
@@ -21,13 +21,13 @@ class Chart(NamedTuple):
 
 
 def charts(arms: Arms, comparison: Mapping[str, Any], single: bool) -> Iterator[Chart]:
+    called = Labels({name: arm["label"] for name, arm in comparison["arms"].items()}, comparison["games"])
     if single:
         [(name, [run])] = arms.items()
-        draw = functools.partial(plots.learning_curves, run)
+        draw = functools.partial(plots.learning_curves, run, called=called)
         yield Chart("curves", "Learning curves", draw, figure_data.run_records(name, run))
     else:
-        labels = {name: arm["label"] for name, arm in comparison["arms"].items()}
-        draw = functools.partial(study_plots.curves, arms, labels=labels)
+        draw = functools.partial(study_plots.curves, arms, called=called)
         yield Chart("curves", "Learning curves", draw, figure_data.curve_records(arms))
     shown = [figures for _, arm, figures in study_tables.rows_of(comparison) if len(set(arm["sequence"])) > 1]
     cycles = max((len(figures["by_cycle"]) for figures in shown), default=0)

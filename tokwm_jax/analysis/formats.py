@@ -15,7 +15,7 @@ from tokwm_jax.analysis.study_tables import Table
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
 h2 { font-size: 1.15rem; margin-top: 2rem } p { max-width: 52rem; color: #555 } .wide { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums } img { max-width: 100% }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums } img { width: min(100%, 60rem) }
 th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #ddd } td { white-space: nowrap }
 th:first-child, td:first-child { text-align: left } ul { background: #fff4d6; padding: .6rem 2rem }
 li { overflow-wrap: anywhere }
@@ -34,23 +34,31 @@ def as_text(shown: Sequence[Table]) -> str:
 def as_html(
     shown: Sequence[Table], warnings: Sequence[str], pictures: Mapping[str, bytes], detail: str
 ) -> str:
-    """One page that needs no other file. `pictures` are PNGs by title."""
+    """One page that needs no other file. It opens with the first picture, a PNG, and the first table."""
 
     def tagged(tag: str, *texts: str) -> str:
         return "".join(f"<{tag}>{html.escape(tables.printable(text))}</{tag}>" for text in texts)
 
-    parts = [tagged("h1", "Continual learning report")]
-    if warnings:
-        parts.append(f"<ul>{tagged('li', *warnings)}</ul>")
-    for table in shown:
+    def table_part(table: Table) -> str:
         rows = [tagged("th", *table.header), *(tagged("td", *row) for row in table.rows)]
         body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-        parts += [tagged("h2", table.title), f'<div class="wide"><table>\n{body}\n</table></div>']
-        if table.note:
-            parts.append(tagged("p", table.note))
-    for title, picture in pictures.items():
-        source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
-        parts += [tagged("h2", title), f'<img alt="{html.escape(title)}" src="{source}">']
+        note = tagged("p", table.note) if table.note else ""
+        return f'{tagged("h2", table.title)}\n<div class="wide"><table>\n{body}\n</table></div>\n{note}'
+
+    def picture_part(title: str) -> str:
+        source = f"data:image/png;base64,{base64.b64encode(pictures[title]).decode()}"
+        return f'{tagged("h2", title)}\n<img alt="{html.escape(title)}" src="{source}">'
+
+    figures = list(map(picture_part, pictures))
+    ranking, *others = map(table_part, shown)
+    parts = [tagged("h1", "Continual learning report")]
+    if warnings:
+        count = "is a warning" if len(warnings) == 1 else f"are {len(warnings)} warnings"
+        parts.append(f'<p><a href="#warnings">There {count} about these runs.</a></p>')
+    parts += [*figures[:1], ranking]
+    if warnings:
+        parts.append(f'<h2 id="warnings">Warnings</h2><ul>{tagged("li", *warnings)}</ul>')
+    parts += others + figures[1:]
     if detail:
         parts += [tagged("h2", "In detail"), f'<pre class="wide">{html.escape(detail)}</pre>']
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'

@@ -184,6 +184,7 @@ def summarise(run: RunLogs, peers: Sequence[RunLogs] = ()) -> dict[str, Any]:
         "sequence": run.games,
         "cycles": run.config["cycles"],
         "steps_per_game": run.config["steps_per_game"],
+        "budgets": run.config.get("budgets", []),
         "online_steps": run.boundaries[-1],
         "last_step": run.evaluations[-1].step,
         "finished": run.finished,

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from tokwm_jax.analysis import style
+from tokwm_jax.analysis.arms import Labels
 from tokwm_jax.analysis.runs import RunLogs
 from tokwm_jax.analysis.tables import HUGE, MODE_TITLES
 
@@ -60,9 +61,11 @@ def shade_training(axes: Axes, run: RunLogs, game: str, edges: Sequence[float]) 
             axes.axvspan(edges[task], edges[task + 1], color="0.92", linewidth=0, label="being trained")
 
 
-def learning_curves(run: RunLogs, width: float = style.PAGE, stamp: str = "") -> Figure:
+def learning_curves(
+    run: RunLogs, width: float = style.PAGE, stamp: str = "", called: Labels | None = None
+) -> Figure:
     games = list(dict.fromkeys(run.games))
-    figure = panels(games, width)
+    figure = panels([called.games[game] for game in games] if called else games, width)
     legend: dict[str, Artist] = {}
     for axes, game in zip(figure.axes, games, strict=True):
         _draw_game(axes, run, game)

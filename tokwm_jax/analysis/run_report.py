@@ -22,19 +22,20 @@ def _change_table(
     for game, cells, row_mean, flags in zip(
         summary["games"], matrix["cells"], matrix["row_means"], applies, strict=True
     ):
-        rows.append([game, *shown([*cells, row_mean], [*flags, any(flags)])])
+        rows.append([summary["called"][game], *shown([*cells, row_mean], [*flags, any(flags)])])
     columns = [any(column) for column in zip(*applies, strict=True)]
     rows.append(["Avg", *shown(matrix["column_means"], columns), number(matrix["mean"])])
-    return table(title, ["Game \\ trained", *sequence, "Avg"], rows)
+    return table(title, ["Game \\ trained", *map(summary["called"].get, sequence), "Avg"], rows)
 
 
 def _mode_tables(summary: Mapping[str, Any], mode: str) -> list[str]:
     figures, name, games = summary["modes"][mode], MODE_TITLES[mode], summary["games"]
-    header = ["Game \\ after", "start", *summary["sequence"] * summary["cycles"]]
-    raw = [[game, *map(points, row)] for game, row in zip(games, figures["returns"], strict=True)]
+    called = summary["called"]
+    header = ["Game \\ after", "start", *map(called.get, summary["sequence"] * summary["cycles"])]
+    raw = [[called[game], *map(points, row)] for game, row in zip(games, figures["returns"], strict=True)]
     parts = [table(f"Mean return, {name}", header, raw)]
     normalised = [
-        [game, *map(number, row)]
+        [called[game], *map(number, row)]
         for game, row in zip(games, figures["normalised"], strict=True)
         if scores.normalised(game, 0) is not None
     ]
@@ -71,11 +72,13 @@ def _means(summary: Mapping[str, Any], cora: bool) -> str:
     return table(title, ["Mode", *(cycles if len(cycles) > 1 else ["F"]), "Z"], rows)
 
 
-def as_text(summary: Mapping[str, Any], cora: bool = False) -> str:
-    """The details first, so that the headline is what stays on a terminal."""
+def as_text(summary: Mapping[str, Any], called: Mapping[str, str], cora: bool = False) -> str:
+    """The details first, so that the headline is what stays on a terminal. `called` are the games' labels."""
+    summary = {**summary, "called": called}
+    budgets = " / ".join(f"{steps:,}" for steps in summary["budgets"] or [summary["steps_per_game"]])
     head = [
         f"Run {summary['folder']}: agent {summary['agent']}, seed {summary['seed']}, "
-        f"{summary['steps_per_game']:,} steps per game, {summary['online_steps']:,} in all"
+        f"{budgets} steps per game, {summary['online_steps']:,} in all"
     ]
     head.append(conventions.sentence(cora))
     if summary["smoke"]:
@@ -97,14 +100,16 @@ def as_text(summary: Mapping[str, Any], cora: bool = False) -> str:
         parts += _mode_tables(summary, mode)
 
     if untrained := summary["untrained"]:
-        rows = [[game, *map(score, found.values())] for game, found in untrained.items()]
+        rows = [[called[game], *map(score, found.values())] for game, found in untrained.items()]
         parts.append(
             table("Games never trained on, task-agnostic", ["Game", "random", "start", "final"], rows)
         )
     results = summary["scores"]
     controls = [name for name in CONTROLS if any(game[name] for game in results.values())]
     columns = [*controls, "just_trained", "final"]
-    rows = [[game, *(score(result[column]) for column in columns)] for game, result in results.items()]
+    rows = [
+        [called[game], *(score(result[column]) for column in columns)] for game, result in results.items()
+    ]
     meaning = "CORA's smoothing, but for the controls" if cora else "mean, and standard error over episodes"
     title = f"Scores, {MODE_TITLES[summary['scores_mode']]} ({meaning})"
     parts.append(table(title, ["Game", *(column.replace("_", " ") for column in columns)], rows))

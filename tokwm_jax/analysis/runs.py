@@ -61,6 +61,7 @@ class RunLogs(NamedTuple):
     evaluations: list[Evaluation]  # by step
     pretrained: dict[str, Any] | None
     grown: dict[str, Any] | None = None  # what it says of the checkpoint that it has grown from
+    training_seconds: float | None = None  # online, without evaluation
 
     @property
     def offline_steps(self) -> int | None:
@@ -101,21 +102,24 @@ class RunLogs(NamedTuple):
         return len(_earlier(self.config))
 
     @property
+    def budgets(self) -> list[int]:
+        """The steps of its own games, which repeat."""
+        return self.config.get("budgets") or [self.config["steps_per_game"]]
+
+    @property
     def boundaries(self) -> list[int]:
         """The step at which each task begins, and the last one's end."""
         logged = {row.tasks_done: row.step for row in self.evaluations if row.boundary}
         steps = [0]
         for done in range(1, self.tasks + 1):
-            usual = steps[-1] + self.config["steps_per_game"]
+            usual = steps[-1] + self.budgets[(done - 1 - self.earlier) % len(self.budgets)]
             steps.append(logged.get(done, usual) if done <= self.earlier else usual)
         return steps
 
     def games_trained(self, row: Evaluation) -> float:
-        return (
-            row.step / self.config["steps_per_game"]
-            if not self.earlier
-            else float(np.interp(row.step, self.boundaries, range(self.tasks + 1)))
-        )
+        if not self.earlier and len(self.budgets) == 1:
+            return row.step / self.budgets[0]
+        return float(np.interp(row.step, self.boundaries, range(self.tasks + 1)))
 
     @property
     def modes(self) -> list[str]:
@@ -168,6 +172,10 @@ def read(folder: Path) -> RunLogs:
         if not _is_count(value) or value == 0:
             raise InputError(f"{folder / 'config.json'}: {key} must be a whole number above 0")
         config[key] = int(value)
+    budgets = config.get("budgets", [])
+    is_list = isinstance(budgets, list) and len(budgets) in (0, len(games))
+    if not is_list or not all(isinstance(steps, int) and _is_count(steps) and steps for steps in budgets):
+        raise InputError(f"{folder / 'config.json'}: budgets must have a whole number above 0 for each game")
     if config["cycles"] > limits.CYCLES:
         raise InputError(f"{folder / 'config.json'}: cycles must be at most {limits.CYCLES:,}")
     if earlier := _earlier(config):  # its whole history is one sequence
@@ -178,8 +186,15 @@ def read(folder: Path) -> RunLogs:
     )
     found, grown = provenance.get("pretrained"), provenance.get("from")
     known = isinstance(found, dict) and _is_count(found.get("steps")) and _is_names(found.get("games"))
+    seconds = provenance.get("seconds")
+    training = seconds.get("training") if isinstance(seconds, dict) else None
     return RunLogs(
-        folder, config, evaluations, found if known else None, grown if isinstance(grown, dict) else None
+        folder,
+        config,
+        evaluations,
+        found if known else None,
+        grown if isinstance(grown, dict) else None,
+        training if _is_number(training) else None,
     )
 
 

@@ -14,20 +14,18 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from tokwm_jax.analysis import figure_data, metrics, plots, study_tables, style
-from tokwm_jax.analysis.arms import Arms
+from tokwm_jax.analysis.arms import Arms, Labels, labels
 from tokwm_jax.analysis.tables import number
 
 CELL_WIDTH, CELL_HEIGHT = 0.225, 0.14  # the inches that a cell's number needs
 TALLEST = 7  # inches of panels that a page holds, with their names and a caption
 
 
-def curves(
-    arms: Arms, width: float = style.PAGE, stamp: str = "", labels: Mapping[str, str] | None = None
-) -> Figure:
-    shown = figure_data.drawn(arms)
+def curves(arms: Arms, width: float = style.PAGE, stamp: str = "", called: Labels | None = None) -> Figure:
+    shown, called = figure_data.drawn(arms), called or labels(arms)
     everyone = [run for runs in shown.values() for run in runs]
     games = list(dict.fromkeys(game for run in everyone for game in run.games))
-    figure = plots.panels(games, width)
+    figure = plots.panels([called.games[game] for game in games], width)
     kinds = itertools.cycle(itertools.product(("-", "--", ":", "-."), style.COLOURS))
     looks: list[dict[str, Any]] = [
         {"linestyle": dashes, "color": colour, "linewidth": 0.8}
@@ -43,7 +41,7 @@ def curves(
             plots.draw_curve(axes, points, unit, **look)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.margins(x=0)
-    names = [(labels or {}).get(name, name) for name in shown]
+    names = [called.arms[name] for name in shown]
     style.add_legend(figure, [Line2D([], [], **look) for look in looks], names)
     style.add_footer(figure, "games trained (grey: this one; band: 95% interval)", stamp)
     return figure
@@ -66,7 +64,8 @@ def _heatmaps(comparison: Mapping[str, Any], name: str, cycle: int) -> list[Heat
         if matrix and applies.any():
             rows, columns = np.flatnonzero(applies.any(1)), np.flatnonzero(applies.any(0))
             cells = np.array(matrix["cells"], float)[np.ix_(rows, columns)]
-            names = [games[row] for row in rows], [sequence[column] for column in columns]
+            called = comparison["games"]
+            names = [called[games[row]] for row in rows], [called[sequence[column]] for column in columns]
             found.append(Heatmap(f"{label}: {number(matrix['mean'])}", *names, cells))
     return found
 

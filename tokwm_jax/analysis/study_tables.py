@@ -1,10 +1,11 @@
 """A comparison's tables, as cells that any format can show."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tokwm_jax.analysis import conventions
-from tokwm_jax.analysis.aggregate import FEWEST_FOR_IQM, half_width
+from tokwm_jax.analysis.aggregate import FEWEST_FOR_IQM, half_width, mean
 from tokwm_jax.analysis.arms import precedence
 from tokwm_jax.analysis.tables import MODE_TITLES, UNDEFINED, digits_for, number
 from tokwm_jax.core import scores
@@ -64,6 +65,55 @@ def _omissions(comparison: Mapping[str, Any]) -> str:
     return "".join(f" Note: {omission}." for omission in comparison["omissions"])
 
 
+def _blindfolded(arm: Mapping[str, Any]) -> str:
+    """Only if every game has both a blindfolded score and reference scores."""
+    found = [
+        None if (blind := own["blindfolded"]["mean"]) is None else scores.normalised(game, blind)
+        for game, own in arm["controls"].items()
+    ]
+    return "-" if None in found else number(mean(found))
+
+
+def ranking(comparison: Mapping[str, Any]) -> Table:
+    """A row for each arm, in its first mode, with the best final score on top."""
+    arms = [(arm, next(iter(arm["modes"].values()))) for _, arm in arms_of(comparison) if arm["modes"]]
+    arms.sort(key=lambda pair: math.inf if (final := pair[1]["final"]["mean"]) is None else -final)
+    rows = []
+    for arm, figures in arms:
+        steps, seconds = arm["pretraining_steps"], arm["training_seconds"]
+        rows.append(
+            [
+                arm["label"],
+                str(arm["independent_seeds"]),
+                estimate(figures["final"]),
+                estimate(arm["modes"]["agnostic"]["final"]) if "agnostic" in arm["modes"] else "-",
+                estimate(figures["just_trained"]),
+                "-" if comparison["omissions"] else _blindfolded(arm),
+                estimate(figures["forgetting"]),
+                number(None if steps is None else steps + arm["online_steps"], 0),
+                "-" if seconds is None else number(seconds / 60, 1),
+            ]
+        )
+    header = [
+        "Arm",
+        "Seeds",
+        "Final",
+        "Final, no id",
+        "Just trained",
+        "Blindfolded",
+        "F",
+        "Real steps",
+        "Minutes",
+    ]
+    note = (
+        f"{ERRORS} Scores are normalised and averaged over games: {_scales(comparison)}. Final is after the "
+        "last game, and just trained is after each game's own training. An arm that can use the task id is "
+        "given it, except under 'no id'. A blindfolded agent sees recordings in the place of its screen. "
+        "F above 0 is forgetting. Minutes are those of online training, on whatever machine ran it."
+    )
+    return Table("Scores, the best first", header, rows, note + _omissions(comparison), "ranking")
+
+
 def headline(comparison: Mapping[str, Any]) -> Table:
     rows = [
         [
@@ -80,7 +130,7 @@ def headline(comparison: Mapping[str, Any]) -> Table:
         "learns nothing also has F near 0."
     )
     if any(figures["quoted"] for _, _, figures in rows_of(comparison)):
-        note += " Quoted figures are the paper's, on Atari, under other protocols and budgets: they are no"
+        note += " Quoted figures are the paper's, under other protocols and budgets: they are no"
         note += " like-for-like comparison, and their ± is the paper's own."
     if seen := [arm["label"] for _, arm in arms_of(comparison) if arm["pretrained_on_its_games"]]:
         note += f" Z is not strictly zero-shot for {', '.join(seen)}, whose pretraining saw these games."
@@ -144,12 +194,14 @@ def returns(comparison: Mapping[str, Any], when: str) -> Table:
         best = [max(figures, key=lambda figure: figure["seeds"]) for figures in found]
         if any(figure["seeds"] for figure in best):
             rows.append([f"control: {control}", *(estimate(figure, None) for figure in best)])
-    return Table(f"{FIGURES[when]}: mean return", ["Arm", *games], rows, ERRORS, when)
+    return Table(
+        f"{FIGURES[when]}: mean return", ["Arm", *map(comparison["games"].get, games)], rows, ERRORS, when
+    )
 
 
 def untrained(comparison: Mapping[str, Any]) -> Table:
     rows = [
-        [arm["label"], game, *(estimate(figure, None) for figure in found.values())]
+        [arm["label"], comparison["games"][game], *(estimate(figure, None) for figure in found.values())]
         for _, arm in arms_of(comparison)
         for game, found in arm["untrained"].items()
     ]
@@ -172,6 +224,7 @@ def everything(comparison: Mapping[str, Any]) -> list[Table]:
     """A table may be copied out alone, so each says if it is smoothed or a smoke test's."""
     first, cora = _without(headline(comparison), QUOTED), comparison["cora"]
     shown = [
+        _without(ranking(comparison), ["Final, no id", "Blindfolded", "Minutes"]),
         first,
         *([by_cycle(comparison)] if cycles_in(comparison) > 1 else []),
         _without(cost(comparison), ["95% interval"]),

@@ -1,7 +1,7 @@
 """What makes a figure fit for print: its width, type and colours."""
 
 import math
-import textwrap
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,13 +50,26 @@ def inches(text: str, size: float = 7) -> float:
 
 
 def wrapped(text: str, width: float, size: float = 7) -> str:
-    """A user's name, in lines no wider than `width` inches."""
-    shown = text = printable(text)
-    for characters in range(len(text) - 1, 0, -1):
-        if inches(shown, size) <= width:
-            break
-        shown = textwrap.fill(text, characters)
-    return shown
+    """A user's name, in lines no wider than `width` inches. They end at a space or a colon if they can, and
+    otherwise where a sign joins two words. A word that is too wide even alone is cut short."""
+
+    def fits(line: str) -> bool:
+        return inches(line.strip(), size) <= width
+
+    def pieces(part: str, breaks: Sequence[str]) -> list[str]:
+        if fits(part):
+            return [part]
+        if breaks:
+            return [x for word in re.split(breaks[0], part) if word for x in pieces(word, breaks[1:])]
+        kept = next((part[:end] for end in range(len(part), 0, -1) if fits(f"{part[:end]}…")), "")
+        return [f"{kept}… "]
+
+    lines = [""]
+    for piece in pieces(printable(text), (r"(?<=[ :,])", r"(?<=[-_/=+.])")):
+        if lines[-1] and not fits(lines[-1] + piece):
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(line.strip() for line in lines)
 
 
 def height(texts: Sequence[str], size: float = 7) -> float:

@@ -35,9 +35,10 @@ class Clear(Impala):
         return value, metrics | {"cloning_loss": cloning}
 
     def update(
-        self, state: AgentState, fresh: Unrolls, progress: float, rng: np.random.Generator
+        self, state: AgentState, fresh: Unrolls, progress: float, rng: np.random.Generator, is_new: bool
     ) -> tuple[Tree, Tree, Metrics]:
         reservoir, own = state.host["reservoir"], hosts.own_generator(rng)
-        unrolls.add(reservoir, fresh, own)
+        if is_new:
+            unrolls.add(reservoir, fresh, own)
         batch = fresh, unrolls.sample(reservoir, self.fresh, own)
         return self._update(batch, state.params, state.training, np.float32(progress))

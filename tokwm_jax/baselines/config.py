@@ -11,6 +11,8 @@ class ImpalaConfig:
     hidden: int = stated(512, "size of the dense layer", at_least=1)
     batch: int = stated(32, "fresh unrolls in an update", at_least=1)
     unroll: int = stated(20, "transitions in each", at_least=1)
+    replays: int = chosen(0, "more updates after each, on unrolls replayed from the same game", at_least=0)
+    memory: int = chosen(20_000, "newest steps of the game that those are drawn from", at_least=1)
     discount: float = stated(0.99, "gamma", above=0, below=1)
     value_weight: float = stated(0.25, "weight of the squared value error", at_least=0)
     entropy_weight: float = stated(0.01, "weight of the entropy bonus", at_least=0)
@@ -36,7 +38,7 @@ class EwcConfig:
 
 @dataclasses.dataclass(frozen=True)
 class ClearConfig:
-    reservoir: float = stated(0.5, "its size, as a share of steps_per_game", above=0)
+    reservoir: float = stated(0.5, "its size, as a share of the longest game's steps", above=0)
     policy_weight: float = stated(0.01, "weight of KL(stored policy, current)", at_least=0)
     value_weight: float = stated(0.005, "weight of the squared distance to the stored value", at_least=0)
 

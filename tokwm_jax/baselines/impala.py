@@ -62,8 +62,9 @@ class Impala:
 
     def stores(self) -> dict[str, int]:
         """The unrolls that this host keeps, by the store's name."""
-        envs = hosts.share(self.budget.envs)
-        return {"pending": envs, "recent": self.fresh + envs}
+        envs, sizes = hosts.share(self.budget.envs), self.config.impala
+        replayed = min(sizes.memory, self.budget.steps_per_game) // sizes.unroll if sizes.replays else 0
+        return {"pending": envs, "recent": max(self.fresh + envs, hosts.share(replayed))}
 
     def init_weights(self, key: Key) -> tuple[Tree, Tree]:
         """The parameters, and what trains them."""
@@ -132,14 +133,14 @@ class Impala:
         return state
 
     def update(
-        self, state: AgentState, fresh: Unrolls, progress: float, rng: np.random.Generator
+        self, state: AgentState, fresh: Unrolls, progress: float, rng: np.random.Generator, is_new: bool
     ) -> tuple[Tree, Tree, Metrics]:
         return self._update(fresh, state.params, state.training, np.float32(progress))
 
     def learn(
         self, state: AgentState, rollout: Rollout, task: Task, progress: float, key: Key
     ) -> tuple[AgentState, Metrics]:
-        """One update whenever a batch of fresh unrolls is complete."""
+        """One update whenever a batch of fresh unrolls is complete, and then its replays."""
         rng, recent, metrics = np.random.default_rng(key), state.host["recent"], Metrics()
         if progress == 0:
             state = self.begin_game(state, rng)
@@ -149,6 +150,10 @@ class Impala:
             unrolls.add(recent, new)
             for index in range(before // self.fresh, int(recent.offered) // self.fresh):
                 fresh = unrolls.take(recent, index * self.fresh + np.arange(self.fresh))
-                params, training, metrics = self.update(state, fresh, progress, rng)
+                params, training, metrics = self.update(state, fresh, progress, rng, is_new=True)
                 state = AgentState(params, training, state.host)
+                for _ in range(self.config.impala.replays):
+                    again = unrolls.sample(recent, self.fresh, hosts.own_generator(rng))
+                    params, training, _ = self.update(state, again, progress, rng, is_new=False)
+                    state = AgentState(params, training, state.host)
         return state, metrics

@@ -72,7 +72,7 @@ class ProgressCompress(OnlineEwc):
         return params | {"base": base}, training | {"optimiser": optimiser}, metrics
 
     def update(
-        self, state: AgentState, fresh: Unrolls, progress: float, rng: np.random.Generator
+        self, state: AgentState, fresh: Unrolls, progress: float, rng: np.random.Generator, is_new: bool
     ) -> tuple[Tree, Tree, Metrics]:
         update = self._update if progress < 0.5 else self._compress
         return update(fresh, state.params, state.training, np.float32(progress))

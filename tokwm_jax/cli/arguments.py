@@ -162,8 +162,8 @@ def build_parser() -> Parser:
         "--label",
         action="append",
         default=[],
-        metavar="ARM=TEXT",
-        help="what the tables and figures call an arm; once for each arm",
+        metavar="NAME=TEXT",
+        help="what the tables and figures call an arm or a game; once for each",
     )
 
     for flag in add["evaluate"], add["play"], add["diagnose"], add["export"]:
@@ -214,6 +214,7 @@ def build_parser() -> Parser:
         help="of each game, by each player (default 8000)",
     )
     flag("--out", type=_path, help="where the files go; by default RUN/diagnostics/CHECKPOINT")
+    flag("--forgetting", action="store_true", help="only the model's loss on each game, after each later one")
 
     flag = add["export"]
     flag("--out", type=_path, help="a new folder; by default RUN/export")

@@ -13,12 +13,13 @@ import jax
 
 from tokwm_jax.analysis import tables
 from tokwm_jax.baselines.random_agent import RandomAgent
+from tokwm_jax.cli import forgetting
 from tokwm_jax.core import devices, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent, Env, Game
 from tokwm_jax.diagnostics import model, pictures, position, recording, routing, task, tokens, verdict
 from tokwm_jax.diagnostics.dreams import Dreamer
-from tokwm_jax.method.experts import Experts
+from tokwm_jax.method.experts import Experts, sharing_weights
 from tokwm_jax.method.objectives import Model
 from tokwm_jax.method.pretraining import tokenized
 from tokwm_jax.protocol.evaluate import against_controls
@@ -43,6 +44,8 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(
             f"--steps must be at least {least}, a horizon in each environment; got {options.steps}"
         )
+    if options.forgetting:
+        return forgetting.run(options, loaded.config)
     out: Path = options.out or shipped.writable(options.run) / "diagnostics" / options.checkpoint
     out.mkdir(parents=True, exist_ok=True)
     result: dict[str, Any] = {"step": loaded.step, "steps_played": options.steps // ENVS * ENVS}
@@ -95,16 +98,12 @@ def _examine(loaded: saved.Saved, player: str, length: int, scratch: Path, out: 
     store = tokenized(agent.networks, params.tokenizer, parts)
     results = tokens.examine(agent.networks, params.tokenizer, parts, store, out / f"tokens_{player}.png")
     if isinstance(agent, Experts):
-        for name, figures in zip(
-            results, routing.examine(params, agent.networks.tokenizer, store, rng), strict=True
-        ):
+        surprises = routing.model_surprises(agent, params, store)
+        routed = routing.examine(params, agent.networks.tokenizer, store, surprises, rng)
+        for name, figures in zip(results, routed, strict=True):
             results[name] |= figures
-    # Games that share weights are examined together, and each expert's game alone.
-    groups = (
-        [[index] for index in range(len(games))] if isinstance(agent, Experts) else [list(range(len(games)))]
-    )
     single, strips = agent.single, dict[str, Any]()
-    for group in groups:
+    for group in sharing_weights(agent, len(games)):
         own, held = agent.view(params, group[0]), jax.tree.map(operator.itemgetter(group), store)
         dreamer, played = Dreamer(single.config, agent.networks, own, held), [games[index] for index in group]
         predictions = model.validate(

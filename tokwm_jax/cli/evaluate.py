@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
         own = mode if name in config.distinct_games else "agnostic"
         place = (options.seed, "evaluate", (*config.scored_games, name).index(name))
         env = game.make(config.env.whole_games(episodes, streams.env_seed(*place), limit))
-        env = Recorder(env, game, options.record) if options.record else env
+        env = Recorder(env, game, options.record, config.env.actions) if options.record else env
         task, record = loaded.task(name, own == "aware"), (1, VIDEO_STEPS) if options.video else (0, 0)
         # On its own, so that a game's score does not depend on which others were asked for.
         with devices.products(config.precision):

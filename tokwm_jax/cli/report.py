@@ -15,6 +15,7 @@ from tokwm_jax.analysis import (
     formats,
     metrics,
     published,
+    run_records,
     run_report,
     runs,
     study_tables,
@@ -38,7 +39,7 @@ def report(
     cora: bool = False,
     labels: Sequence[str] = (),
 ) -> None:
-    """One run in detail, or many side by side. The files are the same for both. `labels` are ARM=TEXT."""
+    """One run in detail, or many side by side. The files are the same for both. `labels` are NAME=TEXT."""
     if as_json and out:
         raise InputError("--json writes no files, so it takes no --out")
     read, skipped = _read([published.folder(folder) for folder in folders])
@@ -55,7 +56,9 @@ def report(
 
     cells = study_tables.everything(compared)
     # The headline comes last, so that it stays on a terminal.
-    text = run_report.as_text(summaries[0], cora) if single else formats.as_text(cells[::-1])
+    text = (
+        run_report.as_text(summaries[0], compared["games"], cora) if single else formats.as_text(cells[::-1])
+    )
     print(text, flush=True)
     for warning in warnings:
         log.warning("%s", tables.printable(warning))
@@ -73,6 +76,7 @@ def report(
         "report.html": formats.as_html(cells, warnings, pictures, text * single),
         "tables.tex": formats.as_latex(cells),
         "figures.csv": formats.as_csv(conventions.marked(study_tables.records(compared), compared)),
+        "runs.csv": formats.as_csv(conventions.marked(run_records.records(grouped, cora), compared)),
     }.items():
         (out / name).write_text(written, encoding="utf-8")
     log.info("Report: %s, with its tables and figures beside it", out / "report.html")

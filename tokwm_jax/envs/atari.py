@@ -48,6 +48,8 @@ def canonical_name(typed: str) -> str:
 class Cartridge(NamedTuple):
     accepted: tuple[int, ...]  # ALE's ids that it takes at all: not always all 18
     minimal: tuple[int, ...]
+    modes: tuple[int, ...]  # with the default first
+    difficulties: tuple[int, ...]
     waits_for_fire: bool
 
 
@@ -73,7 +75,17 @@ def cartridge(name: str) -> Cartridge:
     emulator.loadROM(str(ale_py.roms.get_rom_path(_roms()[name])))
     accepted = tuple(action.value for action in emulator.getLegalActionSet())
     minimal = tuple(action.value for action in emulator.getMinimalActionSet())
-    return Cartridge(accepted, minimal, FIRE in minimal and _stands_still(emulator))
+    modes, difficulties = tuple(emulator.getAvailableModes()), tuple(emulator.getAvailableDifficulties())
+    return Cartridge(accepted, minimal, modes, difficulties, FIRE in minimal and _stands_still(emulator))
+
+
+def switches(name: str) -> dict[str, tuple[str, ...]]:
+    own = cartridge(name)
+    return {"mode": tuple(map(str, own.modes)), "difficulty": tuple(map(str, own.difficulties))}
+
+
+def accepted(name: str) -> tuple[int, ...]:
+    return cartridge(name).accepted
 
 
 def order(name: str) -> tuple[int, ...]:
@@ -88,7 +100,10 @@ def legal_actions(name: str) -> np.ndarray:
 class AtariPool:
     """RGB frames, frame skip 4, up to 30 no-ops at the start, raw rewards."""
 
-    def __init__(self, name: str, options: EnvOptions, frame: tuple[int, int, int] = FRAME_SHAPE) -> None:
+    def __init__(
+        self, name: str, options: EnvOptions, frame: tuple[int, int, int] = FRAME_SHAPE, **variant: int
+    ) -> None:
+        """`variant` may have a `mode` and a `difficulty`."""
         try:
             import envpool
         except ImportError as error:
@@ -110,6 +125,7 @@ class AtariPool:
             repeat_action_probability=options.sticky,
             max_episode_steps=options.max_steps + self._serves,
             episodic_life=options.life_loss_ends_episode,
+            **variant,
         )
         self._ended = np.zeros(options.size, bool)
         self._bytes, self.positions = _POSITION_BYTES.get(name, []), np.full((options.size, 2), np.nan)

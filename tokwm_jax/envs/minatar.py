@@ -15,6 +15,7 @@ FRAME = (10, 10, 3)
 # MinAtar's action for each of ALE's first ids (no-op, fire, up, right, left, down), so that an id means the
 # same move in both suites.
 ACTIONS = (0, 5, 2, 3, 1, 4)
+FULL = tuple(map(ACTIONS.index, range(len(ACTIONS))))  # those ids in MinAtar's order
 
 # A colour for each kind of object; the first is the player. Where objects overlap, the cell has their mean.
 # No two sets of up to three have the same mean, so a frame says what MinAtar's own planes do.

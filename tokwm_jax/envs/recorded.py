@@ -68,6 +68,7 @@ class Painter:
 
     def __init__(self, game: str, picture: str, frame: tuple[int, int, int]) -> None:
         """`picture` is `env.picture`, and `frame` is the run's."""
+        game = games.base(game)
         self._game, self.source = game, "observation"
         self._draw: Callable[[np.ndarray], np.ndarray] = lambda each: _screen(each, game, frame)
         if game.startswith("minatar:"):

@@ -135,7 +135,7 @@ class WorldModelAgent:
         self.model_learner = ModelLearner(self.networks, config.adapt, config.targets, self.adapter)
         self.policy_learner = PolicyLearner(config.imagine, objectives.make(config, self.networks, legal))
         self._compiled_act, self.compiled_update = jax.jit(self.decide), devices.parallel(self.update)
-        self._compiled_tokenize = jax.jit(self.networks.tokenize)
+        self.compiled_tokenize = jax.jit(self.networks.tokenize)
         self._state_shapes = functools.cache(self.networks.policy_state_shapes)
 
     def initial_params(self, weights: Weights, key: Key) -> Params:
@@ -261,7 +261,7 @@ class WorldModelAgent:
         if (grown := self.networks.tokenizer.grow(params.tokenizer, seen, share)) is None:
             return params, tokens
         tokenizer, fixed = devices.replicate((grown, self.networks.family.fixed(grown)))
-        tokens = np.asarray(self._compiled_tokenize(grown, own)).reshape(tokens.shape)
+        tokens = np.asarray(self.compiled_tokenize(grown, own)).reshape(tokens.shape)
         return params._replace(tokenizer=tokenizer, frozen=params.frozen | fixed), tokens
 
     def _study(self, params: Params, play: Stretches, tokens: np.ndarray, turn: int) -> Params:

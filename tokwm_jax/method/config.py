@@ -53,7 +53,10 @@ class AdaptationConfig(ModelLearningConfig):
     )
     rank: int = chosen(8, "LoRA's rank", at_least=1)
     alpha: float = chosen(16.0, "LoRA's scale is alpha / rank", above=0)
-    spare: int = chosen(2, "experts that `mixture` may open beyond one for each game", at_least=0)
+    experts: int = chosen(8, "the most that `mixture` may open", at_least=1, at_most=limits.LAYERS)
+    half_life: int = chosen(
+        4000, "steps after which an expert of `mixture` is half-way down the rates' schedules", at_least=1
+    )
     updates: int = chosen(4, "model updates after each rollout", at_least=1)
     fall: float = chosen(0.0, "share by which the rates fall, evenly, over each game", at_least=0, at_most=1)
     games: str = chosen(

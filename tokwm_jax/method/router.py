@@ -1,6 +1,7 @@
-"""Which expert a frame belongs to, from its tokens alone. Not part of the paper.
+"""Which expert some play belongs to. Not part of the paper.
 
-Each expert counts the tokens that it has seen at each place. A frame goes to the one that it surprises least.
+Each expert counts the tokens that it has seen at each place, and a frame goes to the one that it surprises
+least. Between experts whose games look alike, their world models decide: see `surprise`.
 """
 
 import math
@@ -17,16 +18,20 @@ UNSEEN = 1e-3  # the chance that an expert leaves for a token that it has never 
 RECENT = 0.5  # the weight of a frame's evidence, against that of the next
 HABIT = 0.9  # the same for a rollout, in the usual surprise
 TOLERANCE = 2.0  # an expert explains play up to this many times its usual surprise, and its usual novelty
+LEEWAY = 1.0  # nats by which a model may trail its rivals on a transition, only for being less well trained
+SHOCK = 5.0  # nats: the most that one transition counts against it beyond that
+LAST_EPISODE = 1e-3  # the share of a misfit that outlasts its episode: enough to break a tie
 
 
 class Memory(NamedTuple):
     counts: Values  # [K, V]
     usual: Values  # []: the surprise of its own play, in nats a frame; 0 until it has seen any
     usual_novelty: Values  # []
+    usual_motion: Values = 0.0  # []: its model's surprise at a transition; 0 until that is known
 
 
 def blank(tokens: int, codes: int) -> Memory:
-    return Memory(jnp.zeros((tokens, codes)), jnp.zeros(()), jnp.zeros(()))
+    return Memory(jnp.zeros((tokens, codes)), jnp.zeros(()), jnp.zeros(()), jnp.zeros(()))
 
 
 def surprise(memory: Memory, tokens: Array) -> Array:
@@ -45,9 +50,31 @@ def novelty(memory: Memory, tokens: np.ndarray) -> float:
     return float(np.median((counts[np.arange(len(counts)), tokens] == 0).sum(-1).mean(1)))
 
 
-def weigh(evidence: Array, surprises: Array, first: Array) -> Array:
-    """Against each expert, [B, E], one frame later."""
-    return jnp.where(first[:, None], 0, RECENT * evidence) + surprises
+class Standing(NamedTuple):
+    """Of each expert, [B, E]."""
+
+    evidence: Values  # against it, from recent pictures
+    rivals: Values  # bool: whether the pictures cannot tell it from the best. None is, if only one would be.
+    misfit: Values  # by how much its model has trailed its rivals'
+
+
+def route(
+    before: Standing, pictures: Array, models: Array, first: Array, begun: Array
+) -> tuple[Standing, Array]:
+    """One frame later, and the expert to act on it [B].
+
+    `pictures` [B, E] are the frame's surprises, and `models` those of the transition to it, which are read
+    only for rivals. Until any play has told rivals apart, the oldest acts.
+    """
+    evidence = jnp.where(first[:, None], 0, RECENT * before.evidence) + pictures
+    best_model = jnp.where(before.rivals, models, jnp.inf).min(1, keepdims=True)
+    blame = jnp.where(before.rivals, jnp.clip(models - best_model - LEEWAY, 0, SHOCK), 0)
+    misfit = jnp.where(first[:, None], LAST_EPISODE * before.misfit, before.misfit + blame)
+
+    best_picture = jnp.where(begun, evidence, jnp.inf).min(1, keepdims=True)
+    alike = begun & (evidence <= TOLERANCE * best_picture)
+    rivals = alike & (alike.sum(1, keepdims=True) > 1)
+    return Standing(evidence, rivals, misfit), jnp.where(alike, misfit, jnp.inf).argmin(1)
 
 
 def observe(memory: Memory, tokens: np.ndarray, found: float) -> Memory:
@@ -55,13 +82,19 @@ def observe(memory: Memory, tokens: np.ndarray, found: float) -> Memory:
     expert explains anything until it has seen about fifty rollouts."""
     counts, now = np.array(memory.counts), np.array([found, novelty(memory, tokens)])
     np.add.at(counts, (np.arange(len(counts)), tokens), 1)
-    usual = HABIT * np.array(memory[1:]) + (1 - HABIT) * now if memory.usual else now
-    return Memory(counts, *usual.astype(np.float32))
+    before = np.array([memory.usual, memory.usual_novelty])
+    usual = (HABIT * before + (1 - HABIT) * now if memory.usual else now).astype(np.float32)
+    return memory._replace(counts=counts, usual=usual[0], usual_novelty=usual[1])
+
+
+def observe_motion(memory: Memory, found: float) -> Memory:
+    usual = HABIT * memory.usual_motion + (1 - HABIT) * found if memory.usual_motion else found
+    return memory._replace(usual_motion=np.float32(usual))
 
 
 def explains(memory: Memory, tokens: np.ndarray, found: float) -> bool:
     """Beyond the tolerance, it allows a frame the surprise of one unseen token, and half of one's novelty."""
-    usual, usual_novelty = map(float, memory[1:])
+    usual, usual_novelty = float(memory.usual), float(memory.usual_novelty)
     return (
         usual > 0
         and found <= TOLERANCE * usual + math.log(memory.counts.shape[1] / UNSEEN)
@@ -69,10 +102,23 @@ def explains(memory: Memory, tokens: np.ndarray, found: float) -> bool:
     )
 
 
-def choose(memories: Sequence[Memory], tokens: np.ndarray, found: np.ndarray) -> int:
-    """The expert to train, given each one's surprise [E]: the best of those that explain the play, or else a
-    blank one, or else the best."""
+def twins(memories: Sequence[Memory], index: int) -> list[int]:
+    """The experts that share this one's memory of pictures, itself included."""
+    own = memories[index]
+    return [
+        other
+        for other, memory in enumerate(memories)
+        if other == index or (own.usual and memory.usual == own.usual and (memory.counts == own.counts).all())
+    ]
+
+
+def candidates(memories: Sequence[Memory], tokens: np.ndarray, found: np.ndarray) -> list[int]:
+    """Given each expert's surprise [E], the best of those that explain the play, and its twins."""
     able = np.array([explains(memory, tokens, x) for memory, x in zip(memories, found, strict=True)])
-    if not able.any() and (blanks := [index for index, x in enumerate(memories) if not x.usual]):
-        return blanks[0]
-    return int(np.where(able | ~able.any(), found, np.inf).argmin())
+    return twins(memories, int(np.where(able, found, np.inf).argmin())) if able.any() else []
+
+
+def unopened(memories: Sequence[Memory], found: np.ndarray) -> int:
+    """A blank expert, or if none is left, the one that the play surprises least."""
+    blanks = [index for index, memory in enumerate(memories) if not memory.usual]
+    return blanks[0] if blanks else int(found.argmin())

@@ -14,12 +14,15 @@ from tokwm_jax.method.rehearsal import Rehearsing
 
 class Schedule(NamedTuple):
     envs: int  # over all hosts
-    visit: int  # steps in one visit to a game
+    visit: int  # steps in the longest visit to a game
     most: int  # steps in all visits to any one game
+    total: int  # steps in the run
 
 
 def make(config: MethodConfig, games: Sequence[Game], weights: Weights, schedule: Schedule) -> Dreaming:
     if experts.count(config, len(games)):
-        return experts.Experts(config, games, weights, schedule.envs, schedule.visit)
+        # The mixture's replay has room for the whole run, so that its size says nothing of a game's length.
+        steps = schedule.total if config.adapt.mode == "mixture" else schedule.visit
+        return experts.Experts(config, games, weights, schedule.envs, steps)
     kind = Rehearsing if config.rehearsal.starts else WorldModelAgent
     return kind(config, games, weights, schedule.envs, schedule.most)

@@ -1,8 +1,12 @@
 """The settings that every agent shares, and the schedule that follows from them."""
 
+import bisect
 import dataclasses
+import functools
+import itertools
 
 from tokwm_jax.core import limits
+from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.settings import chosen, require_multiple, stated
 from tokwm_jax.core.types import EnvOptions
 
@@ -15,6 +19,9 @@ class EnvConfig:
     unroll: int = chosen(4, "steps in each environment between rounds of updates", at_least=2)
     warm_up: int = chosen(
         0, "first online steps of each game, in which held random actions replace the agent's", at_least=0
+    )
+    actions: str = stated(
+        "minimal", "each game's own set of actions, or one set for every game", choices=("minimal", "full")
     )
     sticky: float = stated(0.25, "chance that Atari repeats the previous action", at_least=0, at_most=1)
     life_loss_ends_episode: bool = chosen(True, "in training and pretraining; evaluation plays whole games")
@@ -89,6 +96,9 @@ class ProtocolConfig:
     steps_per_game: int = chosen(
         100_000, "online steps in each game, in each cycle", at_least=1, at_most=limits.STEPS
     )
+    budgets: tuple[int, ...] = chosen(
+        (), "in its place, the online steps of each of `games`", at_least=1, at_most=limits.STEPS
+    )
     cycles: int = chosen(1, "times through the sequence", at_least=1, at_most=limits.CYCLES)
     platform: str = chosen("auto", "refuse to run on anything else", choices=("auto", "cpu", "gpu", "tpu"))
     hosts: int = chosen(1, "machines that share the environments and each batch", at_least=1)
@@ -119,25 +129,52 @@ class ProtocolConfig:
         return len(self.games) * self.cycles
 
     @property
+    def visit_steps(self) -> tuple[int, ...]:
+        """The online steps of each visit."""
+        return (self.budgets or (self.steps_per_game,) * len(self.games)) * self.cycles
+
+    @functools.cached_property
+    def boundaries(self) -> tuple[int, ...]:
+        """The step at which each visit begins, and the last one's end."""
+        return tuple(itertools.accumulate(self.visit_steps, initial=self.earlier.steps))
+
+    @property
     def total_steps(self) -> int:
         """The earlier ones included."""
-        return self.earlier.steps + self.steps_per_game * self.visits
+        return self.boundaries[-1]
 
     @property
     def most_steps_in_a_game(self) -> int:
-        return self.earlier.steps + self.steps_per_game * max(map(self.games.count, self.games)) * self.cycles
+        steps = dict.fromkeys(self.games, self.earlier.steps)
+        for game, length in zip(self.games * self.cycles, self.visit_steps, strict=True):
+            steps[game] += length
+        return max(steps.values())
+
+    def _visit(self, step: int) -> int:
+        return bisect.bisect_right(self.boundaries, step) - 1
+
+    def steps_of_game_at(self, step: int) -> int:
+        """The length of the visit in which the step after `step` is taken."""
+        return self.visit_steps[self._visit(step)]
 
     def place(self, step: int) -> tuple[int, int]:
         """The games that are done by then, the earlier ones included, and the steps taken in the next."""
-        done, taken = divmod(step - self.earlier.steps, self.steps_per_game)
-        return len(self.earlier.games) + done, taken
+        done = self._visit(step)
+        return len(self.earlier.games) + done, step - self.boundaries[done]
 
     def game_at(self, step: int) -> str:
         """The game in which the step after `step` is taken."""
         if step < self.earlier.steps:
             return self.earlier.games[-1]
-        return self.games[(step - self.earlier.steps) // self.steps_per_game % len(self.games)]
+        return self.games[self._visit(step) % len(self.games)]
 
     def check_protocol(self) -> None:
-        require_multiple("steps_per_game", self.steps_per_game, "env.count", self.env.count)
+        if self.budgets and len(self.budgets) != len(self.games):
+            raise InputError(
+                f"budgets must have a number for each of the {len(self.games)} games, or be empty; "
+                f"it has {len(self.budgets)}"
+            )
+        for steps in self.budgets or [self.steps_per_game]:
+            key = "each of budgets" if self.budgets else "steps_per_game"
+            require_multiple(key, steps, "env.count", self.env.count)
         require_multiple("env.count", self.env.count, "hosts", self.hosts)

@@ -170,15 +170,16 @@ class Driver:
             self.collector = self._new_collector(self.agent.initial_carry(self.envs))
 
         done, taken = config.place(before)
-        length = min(config.env.unroll, (config.steps_per_game - taken) // count)
+        budget = config.steps_of_game_at(before)
+        length = min(config.env.unroll, (budget - taken) // count)
         rng = streams.generator(config.seed, hosts.own("acting"), before)
-        key, progress = streams.key(config.seed, "learning", before), taken / config.steps_per_game
+        key, progress = streams.key(config.seed, "learning", before), taken / budget
         self.state, metrics, returns = self.collector.iterate(
             self.agent, self.state, task, length, progress, rng, key, taken < config.env.warm_up
         )
 
         after = position.step = before + length * count
-        boundary = taken + length * count == config.steps_per_game
+        boundary = taken + length * count == budget
         self.metrics.add(metrics, after)
         for score in returns:
             self.metrics.add({"episode_return": score}, after)

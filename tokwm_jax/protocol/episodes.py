@@ -32,6 +32,7 @@ class Found(NamedTuple):
     episode: Episode
     format: int | None = None  # if we recorded it
     minari: minari_data.Origin | None = None
+    action_set: str | None = None  # the `env.actions` that numbers its actions, if we recorded it
 
 
 def _require_uncut(truncations: np.ndarray) -> None:
@@ -72,7 +73,9 @@ def _read_npz(path: Path) -> Found:
             for name in set(TIME_LIMITS) & set(arrays):
                 _require_uncut(arrays[name])
             game = str(arrays["game"]) if "game" in arrays else None
-            return Found(str(path), game, Episode(*(arrays[name] for name in Episode._fields)), version)
+            action_set = None if version is None else str(arrays.get("action_set", "minimal"))
+            episode = Episode(*(arrays[name] for name in Episode._fields))
+            return Found(str(path), game, episode, version, action_set=action_set)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read as an episode: {error}") from error
 
@@ -152,8 +155,8 @@ def steps(episodes: Iterable[Episode], game: Game) -> Iterator[tuple[Step, np.nd
 class Recorder:
     """A pool that writes each environment's first episode as it ends."""
 
-    def __init__(self, env: Env, game: Game, folder: Path) -> None:
-        self._env, self._game, self._folder = env, game, folder
+    def __init__(self, env: Env, game: Game, folder: Path, action_set: str) -> None:
+        self._env, self._game, self._folder, self._action_set = env, game, folder, action_set
         self._played: dict[int, list[tuple]] = {}
 
     def reset(self) -> Step:
@@ -180,6 +183,7 @@ class Recorder:
                 file,
                 game=self._game.name,
                 format=FORMAT,
+                action_set=self._action_set,
                 **Episode(frames, *(x[1:] for x in rest))._asdict(),
             )
         partial.replace(path)

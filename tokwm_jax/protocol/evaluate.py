@@ -13,6 +13,7 @@ from tokwm_jax.core import devices, limits
 from tokwm_jax.core.streams import draw_key
 from tokwm_jax.core.types import Agent, Env, Step, Task, Tree, abilities
 from tokwm_jax.runtime import hosts, interrupt
+from tokwm_jax.runtime.progress import Progress
 
 BLINDFOLD_EPISODES = 16  # that are recorded for it, whole
 FOR_BLINDFOLD = BLINDFOLD_EPISODES, limits.STEPS
@@ -95,13 +96,17 @@ class Match:
 def play(agent: Agent, params: Tree, matches: Sequence[Match], rng: np.random.Generator) -> None:
     """Plays the matches out, as one batch if the agent can. A blindfold must follow its recorder."""
     mixed = abilities(agent).mixed_batches
-    for together in [matches] if mixed else [[match] for match in matches]:
-        _play_together(agent, params, together, rng, mixed)
+    episodes = sum(match.size for match in matches)
+    with Progress("Episodes scored", episodes, passing=True) as progress:
+        for together in [matches] if mixed else [[match] for match in matches]:
+            for time in _play_together(agent, params, together, rng, mixed):
+                progress.update(episodes - sum(len(match.playing) for match in matches), f"step {time:,}")
 
 
 def _play_together(
     agent: Agent, params: Tree, matches: Sequence[Match], rng: np.random.Generator, mixed: bool
-) -> None:
+) -> Iterator[int]:
+    """Yields the count of steps after each."""
     sizes = [match.size for match in matches]
     starts = np.cumsum([0, *sizes])
     tasks = Task(*(np.repeat(field, sizes, 0) for field in zip(*(m.task for m in matches), strict=True)))
@@ -124,6 +129,7 @@ def _play_together(
         for start, match in zip(starts, matches, strict=False):
             if len(match.playing):
                 match.advance(actions[np.searchsorted(seats, start + match.playing)])
+        yield time + 1
 
 
 def _batch_size(players: int) -> int:
@@ -186,12 +192,14 @@ def _hold(env: Env, actions: np.ndarray) -> Played:
     playing, steps = np.arange(len(actions)), 0
     returns, waited = np.zeros((2, len(actions)))
     unended = np.zeros(len(actions), int)
-    while len(playing):
-        interrupt.check()
-        outcome = env.step(actions[playing], playing)
-        returns[playing] += outcome.reward
-        waited[playing] = np.where(outcome.reward != 0, 0, waited[playing] + 1)
-        unended[playing] = np.where(outcome.terminal, 0, unended[playing] + 1)
-        steps += len(playing)
-        playing = playing[~outcome.last & (waited[playing] < PATIENCE)]
+    with Progress("Episodes of held actions", len(actions), passing=True) as progress:
+        while len(playing):
+            interrupt.check()
+            outcome = env.step(actions[playing], playing)
+            returns[playing] += outcome.reward
+            waited[playing] = np.where(outcome.reward != 0, 0, waited[playing] + 1)
+            unended[playing] = np.where(outcome.terminal, 0, unended[playing] + 1)
+            steps += len(playing)
+            playing = playing[~outcome.last & (waited[playing] < PATIENCE)]
+            progress.update(len(actions) - len(playing))
     return Played(returns.tolist(), steps, unended.tolist())

@@ -31,8 +31,12 @@ def _frame_skip(spec: dict[str, Any]) -> Any:
 def _unlike(spec: dict[str, Any]) -> str | None:
     if (skip := _frame_skip(spec)) != FRAME_SKIP:
         return f"its frame skip is {skip}, and the agent's is {FRAME_SKIP}"
-    variant = next((name for name in ("mode", "difficulty") if spec["kwargs"].get(name)), None)
-    return variant and f"its {variant} is {spec['kwargs'][variant]}, and the agent plays the default"
+    return None
+
+
+def _atari_name(given: dict[str, Any]) -> str:
+    switches = [f":{key}={given[key]}" for key in ("mode", "difficulty") if given.get(key) is not None]
+    return given["game"] + "".join(switches)
 
 
 def origin(folder: Path) -> Origin:
@@ -46,7 +50,7 @@ def origin(folder: Path) -> Origin:
         return Origin(actions=actions)
     spec = json.loads(metadata["env_spec"])
     if str(spec["entry_point"]).startswith("ale_py"):
-        return Origin(spec["id"], spec["kwargs"]["game"], actions, _unlike(spec))
+        return Origin(spec["id"], _atari_name(spec["kwargs"]), actions, _unlike(spec))
     if str(spec["entry_point"]).startswith("minatar"):
         return Origin(spec["id"], f"minatar:{spec['kwargs']['game']}", actions)
     return Origin(spec["id"], None, actions)

@@ -12,7 +12,7 @@ from tokwm_jax.baselines.progress_compress import ProgressCompress
 from tokwm_jax.baselines.random_agent import RandomAgent
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import Agent, Game
-from tokwm_jax.envs.games import frame_shape
+from tokwm_jax.envs.games import frame_shape, load
 from tokwm_jax.method import pretrained, variants
 from tokwm_jax.method.config import MethodConfig
 from tokwm_jax.method.lent import Pretrained
@@ -34,6 +34,10 @@ class Settings(BaselinesConfig, MethodConfig, ProtocolConfig):
     def frame(self) -> tuple[int, int, int]:
         console = self.tokenizer.kind == "objects" and self.agent not in WITHOUT_TOKENS
         return frame_shape(self.scored_games + self.pretrain.games, console)
+
+    def game(self, name: str) -> Game:
+        """As this run plays it."""
+        return load(name, self.frame, self.env.actions)
 
     @property
     def pretraining_games(self) -> tuple[str, ...]:
@@ -83,14 +87,16 @@ def needs_pretraining(config: Settings) -> bool:
 
 
 def baseline(config: Settings) -> Impala:
-    return BASELINES[config.agent](config, Budget(config.env.count, config.steps_per_game), config.frame)
+    return BASELINES[config.agent](config, Budget(config.env.count, max(config.visit_steps)), config.frame)
 
 
 def build(config: Settings, games: Sequence[Game], weights: Weights | None = None) -> Agent:
     """`weights` are the pretrained ones. Without them, zeros stand in: enough to try the agent out."""
     if weights is None and needs_pretraining(config):
         weights = pretrained.zeros(pretrained.shapes(config, len(games)))
-    schedule = variants.Schedule(config.env.count, config.steps_per_game, config.most_steps_in_a_game)
+    schedule = variants.Schedule(
+        config.env.count, max(config.visit_steps), config.most_steps_in_a_game, config.total_steps
+    )
     if weights and has_world_model(config):
         return variants.make(config, games, weights, schedule)
     if config.agent in NAMES:

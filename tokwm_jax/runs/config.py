@@ -76,6 +76,8 @@ def resolve(
     changed = {key: x for key, x in changed.items() if key in typed or key in written}
     for key, value in changed.items():
         refuse_retired(key, value)
+    if config.budgets and "steps_per_game" in changed:
+        raise InputError("steps_per_game would have no effect, because budgets is set; empty it or change it")
     _check(config)
     families.check(config, changed)
     return config
@@ -109,6 +111,11 @@ def _check(config: Config) -> None:
     if config.rehearsal.starts and experts.count(config, 1):
         raise InputError(
             f"adapt.mode={config.adapt.mode} freezes earlier games, so it takes no rehearsal.starts"
+        )
+    if config.adapt.mode == "mixture" and config.adapt.experts < len(config.distinct_games):
+        raise InputError(
+            f"adapt.experts ({config.adapt.experts}) is fewer than the {len(config.distinct_games)} games, "
+            "so some would have to share one; raise it"
         )
     collectors = "pretrain.envs x hosts" if config.hosts > 1 else "pretrain.envs"
     settings.require_multiple(
@@ -174,6 +181,8 @@ def _convert(key: str, value: Any) -> Any:
             raise InputError(f"{key} is a group of settings; set one of them, such as {inside[0]}")
         raise unknown("setting", key, FIELDS)
     kind, text = FIELDS[key].type, str(value).strip()
+    if key == "steps_per_game" and "," in text:
+        raise InputError(f"{key} must be a whole number, got {text!r}; `budgets` takes one for each game")
     if kind is bool:
         if text.lower() not in _TRUTH:
             raise InputError(f"{key} must be true or false, got {value!r}")
@@ -184,6 +193,11 @@ def _convert(key: str, value: Any) -> Any:
         value = _name(key, text)
     else:
         names = (re.sub(r"^[\s'\"]+|[\s'\"]+$", "", name) for name in text.strip("[]()").split(","))
+        if kind == tuple[int, ...]:
+            counts = tuple(_number(key, name, whole=True) for name in names if name)
+            for count in counts:
+                FIELDS[key].metadata["rule"].check(key, count)
+            return counts
         value = tuple(games.canonical_name(name) for name in names if name)
     if (key, value) not in RETIRED:
         FIELDS[key].metadata["rule"].check(key, value)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from tokwm_jax.core.errors import InputError
-from tokwm_jax.envs import games
 from tokwm_jax.runs import agents, parts
 from tokwm_jax.runs.config import EXTRA, Config
 
@@ -45,7 +44,7 @@ def asked_for(config: Config) -> set[str]:
     if agents.needs_pretraining(config):
         parts.check(trial, agents.has_world_model(config))
     if config.agent not in agents.NAMES:
-        agents.build(trial, [games.load(name, config.frame) for name in config.distinct_games])
+        agents.build(trial, [config.game(name) for name in config.distinct_games])
     return watched.asked
 
 

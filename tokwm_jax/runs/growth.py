@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from tokwm_jax.analysis import runs
 from tokwm_jax.core import settings, streams
 from tokwm_jax.core.errors import InputError
 from tokwm_jax.core.types import AgentState, Tree
-from tokwm_jax.envs import games
 from tokwm_jax.method import experts, pretrained
 from tokwm_jax.protocol import collect
 from tokwm_jax.protocol.driver import Past
@@ -32,7 +30,7 @@ BINDING = ("agent", "policy.", "adapt.mode", "adapt.rank", "adapt.alpha", "env.p
 # What gives its optimisers' arrays theirs.
 OPTIMISERS = ("adapt.optimiser", "imagine.optimiser")
 # What gives an earlier game's scores their meaning.
-SCORING = ("evaluation.max_steps", "env.sticky")
+SCORING = ("evaluation.max_steps", "env.sticky", "env.actions")
 
 
 def ancestor(folder: Path) -> str:
@@ -58,7 +56,7 @@ class Source(NamedTuple):
     def visits(self) -> tuple[str, ...]:
         """The games played so far, in order. One that the checkpoint interrupts ends there."""
         config = self.config
-        begun = math.ceil((self.step - config.earlier.steps) / config.steps_per_game)
+        begun = sum(start < self.step for start in config.boundaries[:-1])
         return config.earlier.games + (config.games * config.cycles)[:begun]
 
     def settings(self) -> dict[str, Any]:
@@ -140,6 +138,8 @@ class Source(NamedTuple):
         binding = BINDING + OPTIMISERS * self.whole
         if changed := [phrase for key, phrase in different.items() if key.startswith(binding)]:
             raise InputError(f"the agent in {self.folder} does not fit: {'; '.join(changed[:5])}")
+        if config.adapt.mode == "mixture" and config.adapt.experts < self.config.adapt.experts:
+            raise InputError(f"the agent in {self.folder} would lose experts: {different['adapt.experts']}")
         if checkpoint.Checkpoints(folder / "checkpoints" / "latest").numbered():
             self._check_taken_over(folder)
         else:
@@ -157,9 +157,7 @@ class Source(NamedTuple):
     def past(self, config: Config, model: pretrained.PretrainedModel | None) -> Past:
         """Its evaluations are those before the checkpoint's step, which the new run scores itself."""
         weights = pretrained.for_games(model, config.distinct_games, config.seed) if model else None
-        agent = agents.build(
-            config, [games.load(name, config.frame) for name in config.distinct_games], weights
-        )
+        agent = agents.build(config, [config.game(name) for name in config.distinct_games], weights)
         state = self._inherit(config, agent.init(streams.key(config.seed, "agent")))
         if unmet := self.unmet(config, model):
             tokenizer = _make_known(config, state.params.tokenizer, unmet)
@@ -218,9 +216,7 @@ def _meet(config: Config, tokenizer: Tree, name: str) -> Tree:
     """Fits it to as much random play as each game of its pretraining had. Every host plays the same."""
     place, pretrain = (config.seed, "meeting", config.distinct_games.index(name)), config.pretrain
     options, rng = config.env.options(pretrain.envs, streams.env_seed(*place)), streams.generator(*place)
-    play = collect.random_play(
-        games.load(name, config.frame), options, pretrain.steps_per_game, rng, pretrain.hold
-    )
+    play = collect.random_play(config.game(name), options, pretrain.steps_per_game, rng, pretrain.hold)
     frames = np.concatenate([step.frame for step, _ in play])
     return kinds.make(config).meet(tokenizer, frames, rng)
 

@@ -65,23 +65,27 @@ def _pictures(found: Found, painter: Painter) -> np.ndarray:
 
 def _as_played(found: Found, game: Game, painter: Painter) -> Episode:
     """The episode as the live game would have shown it."""
-    count, episode = len(game.ids), found.episode._replace(frames=_pictures(found, painter))
+    recorded = games.load(game.name, actions=found.action_set) if found.action_set else game
+    count, episode = len(recorded.ids), found.episode._replace(frames=_pictures(found, painter))
     if found.minari and found.minari.unlike and not games.from_gym([game.name]):
         raise InputError(found.minari.unlike)
     if found.minari and found.minari.actions not in (None, count):
         raise InputError(f"it was played with {found.minari.actions} actions, and {game.name} has {count}")
     if fault := episodes.fault(episode, count):
         raise InputError(fault)
-    if found.format == 1:
-        episode = episode._replace(actions=game.own(np.flatnonzero(game.legal)[episode.actions.astype(int)]))
-    if game.name in minatar.TIMED:
+    order = np.flatnonzero(recorded.legal) if found.format == 1 else recorded.ids
+    ids = order[episode.actions.astype(int)]
+    if not game.legal[ids].all():
+        raise InputError("it was played with env.actions=full, and has an action outside the minimal set")
+    episode = episode._replace(actions=game.own(ids))
+    if games.base(game.name) in minatar.TIMED:
         episode = episode._replace(terminations=np.zeros_like(episode.terminations))
     return episode._replace(frames=painter.frames(episode.frames, drawn=found.format is not None))
 
 
 def _checked(config: Config) -> Iterator[tuple[str, Episode]]:
     names = config.pretraining_games
-    played = {name: (games.load(name), Painter(name, config.env.picture, config.frame)) for name in names}
+    played = {name: (config.game(name), Painter(name, config.env.picture, config.frame)) for name in names}
     for found in episodes.read(_path(config)):
         interrupt.check()
         try:

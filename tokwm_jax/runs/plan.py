@@ -55,7 +55,7 @@ def check_batches(config: Config, pretraining: bool, online: bool) -> None:
 
 def _check_budget(config: Config) -> None:
     sizes = config.impala
-    unrolled = sizes.whole_unrolls(config.env.count, config.steps_per_game)
+    unrolled = sizes.whole_unrolls(config.env.count, min(config.visit_steps))
     if unrolled < sizes.batch:
         raise InputError(
             f"{config.agent} would never update: a game gives {unrolled} unrolls of {sizes.unroll} steps, "
@@ -112,7 +112,8 @@ def make(config: Config, pretraining: bool, online: bool) -> Plan:
         disk += steps * FRAME_BYTES + 4 * (tokenizer + model) * (3 * 3 + 1)  # three checkpoints during a save
     if online and agents.has_world_model(config):
         batches |= {"adapt.batch": (model, per_window), "imagine.batch": (policy, per_rollout)}
-        store = row_bytes * games * min(config.replay_capacity, config.most_steps_in_a_game)
+        steps = config.total_steps if config.adapt.mode == "mixture" else config.most_steps_in_a_game
+        store = row_bytes * games * min(config.replay_capacity, steps)
         host += 3 * store  # a save or a resume copies it
         kept = len(config.games) * config.cycles + 2
         if not pretraining:

@@ -52,7 +52,7 @@ class Saved(NamedTuple):
         agents.require_agnostic(self.agent, name)
         if self.seen and name not in self.seen and not kinds.make(config).knows_unseen_games:
             raise InputError(f"tokenizer.kind={config.tokenizer.kind} knows only {', '.join(self.seen)}")
-        return games.load(name, self.config.frame)
+        return self.config.game(name)
 
     def task(self, typed: str, task_id: bool = True) -> Task:
         """The game is `known` only to an agent that takes an id."""
@@ -108,7 +108,7 @@ def load(folder: Path, name: str = "latest", trust_code: bool = False, named: Co
     trust.check(config, folder, trust_code, [games.canonical_name(game) for game in named])
     arrays, facts = checkpoint.read(path)
 
-    played, weights = [games.load(game, config.frame) for game in config.distinct_games], None
+    played, weights = [config.game(game) for game in config.distinct_games], None
     if agents.has_world_model(config):
         weights = weight_shapes(config, folder)
     elif agents.needs_pretraining(config):

@@ -125,7 +125,7 @@ class MethodSteps:
     def online_calls(self) -> dict[str, int]:
         """Of each update, over the whole run."""
         config = self.config
-        rounds = config.visits * math.ceil(config.steps_per_game / config.env.count / config.env.unroll)
+        rounds = sum(math.ceil(steps / config.env.count / config.env.unroll) for steps in config.visit_steps)
         return {
             "model_update": rounds * config.adapt.updates,
             "policy_update": rounds * config.imagine.updates,
@@ -158,8 +158,8 @@ class BaselineSteps:
 
     def online_calls(self) -> dict[str, int]:
         config = self.config
-        unrolled = config.impala.whole_unrolls(config.env.count, config.steps_per_game)
-        updates = config.visits * (unrolled // config.impala.batch)
+        unrolled = [config.impala.whole_unrolls(config.env.count, steps) for steps in config.visit_steps]
+        updates = sum(count // config.impala.batch for count in unrolled) * (1 + config.impala.replays)
         compressing = updates // 2 if "compress_update" in self.names else 0
         fisher = (config.visits - 1) * config.ewc.batches
         return {"policy_update": updates - compressing, "compress_update": compressing, "fisher": fisher}

@@ -15,14 +15,14 @@ from tokwm_jax.core import devices, limits, settings
 from tokwm_jax.core.errors import InputError, unknown
 from tokwm_jax.envs import games
 from tokwm_jax.method import pretrained
-from tokwm_jax.runs import agents, parts, suitability, trust, workdir
+from tokwm_jax.runs import agents, grids, parts, suitability, trust, workdir
 from tokwm_jax.runs.config import Config, resolve, values
 from tokwm_jax.runs.presets import PRESETS
 from tokwm_jax.runs.studies import STUDIES
 from tokwm_jax.runtime import files, imports
 from tokwm_jax.stored import studies as stored_studies
 
-KEYS = ("config", "arms", "seeds", "overrides", "pretraining_seed")
+KEYS = ("config", "arms", "grid", "seeds", "overrides", "pretraining_seed")
 RESERVED = ("pretrain", "report", "slurm")  # folders beside the arms'
 LOG = "sweep.log"
 SETTINGS = "sweep.json"  # a job reads these, so that a config file may change while it waits
@@ -67,7 +67,7 @@ class Job(NamedTuple):
             games.check(names, config.env.picture)
             suitability.check(config, config.pretraining_games if self.pretrains else config.games)
             if not self.pretrains and config.agent not in agents.NAMES:
-                agents.build(config, [games.load(name, config.frame) for name in config.distinct_games])
+                agents.build(config, [config.game(name) for name in config.distinct_games])
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
 
@@ -102,7 +102,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"the study file {path} must define get_study(), returning a dict")
     for key in set(study) - set(KEYS):
         raise unknown("key of a study", str(key), KEYS)
-    study = {"seeds": [0], "overrides": {}, **study}
+    is_only_grid = "grid" in study and "arms" not in study
+    study = {"seeds": [0], "overrides": {}, **study} | ({"arms": {"grid": {}}} if is_only_grid else {})
     arms, seeds = study.get("arms"), study["seeds"]
     for key, holds, wanted in [
         ("config", isinstance(study.get("config"), str | Path), "a preset's name or a config file"),
@@ -121,6 +122,11 @@ def _read(path: Path) -> dict[str, Any]:
             )
         if not isinstance(changes, Mapping):
             raise InputError(f"{path}: the arm {name!r} must be a dict of settings")
+    if "grid" in study:
+        try:
+            study["arms"] = grids.crossed({"": {}} if is_only_grid else study["arms"], study["grid"])
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
     if study["config"] not in PRESETS and (beside := path.parent / study["config"]).is_file():
         study["config"] = beside.resolve()
     return study
@@ -185,11 +191,11 @@ def load(
     study, root = _read(path), folder.resolve()
     if len(seeds) > limits.SEEDS:
         raise InputError(f"a study has at most {limits.SEEDS:,} seeds")
-    arms = _chosen(arms, study["arms"])
     source, jobs = str(study["config"]), dict[str, Job]()
     begun, pretrainings = stored_studies.begun_arms(root), _pretrainings(root)
     if begun:
-        study = stored_studies.as_begun(study, str(path), begun)
+        study = stored_studies.as_begun(study, str(path), begun, str(path) in STUDIES)
+    arms = _chosen(arms, study["arms"])
 
     for seed in seeds or study["seeds"]:
         for name in arms or study["arms"]:

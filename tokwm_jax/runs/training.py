@@ -110,7 +110,7 @@ class Training:
         if own or agents.needs_pretraining(config):
             parts.check(config, online and agents.has_world_model(config))
         if online and config.agent not in agents.NAMES:
-            agent = agents.build(config, [games.load(name, config.frame) for name in config.distinct_games])
+            agent = agents.build(config, [config.game(name) for name in config.distinct_games])
             for name in config.scored_games[len(config.distinct_games) :]:
                 agents.require_agnostic(agent, name)
         if own:
@@ -202,7 +202,7 @@ def _data_of(folder: Path, game: str) -> Path:
 
 def _pretrain(config: Config, folder: Path, clock: Clock) -> None:
     names, steps, data = config.pretraining_games, config.pretrain.steps_per_game, []
-    played = [games.load(name, config.frame) for name in names]
+    played = [config.game(name) for name in names]
     for index, game in enumerate(played):
         path = _data_of(folder, game.name)
         if config.pretrain.data and not path.exists():
@@ -259,7 +259,7 @@ def continual(
     report: Callable[[Path], None],
     past: Past | None = None,
 ) -> None:
-    played = {name: games.load(name, config.frame) for name in config.scored_games}
+    played = {name: config.game(name) for name in config.scored_games}
     if agents.needs_pretraining(config) and not agents.has_world_model(config):
         model = model or pretrained.load(folder, config)  # a user's agent need not keep these in its state
     if model and not pretrained.find(folder):

@@ -14,7 +14,7 @@ def parts(config: Config) -> Iterator[tuple[str, str, str]]:
     for key, value, field in settings.walk(config):
         if field.metadata["rule"].factory and ":" in value:
             yield key, value, value.partition(":")[0]
-        for game in value if isinstance(value, tuple) else ():  # every list is one of games
+        for game in value if field.type == tuple[str, ...] else ():  # every list of names is one of games
             if module := games.module_of(game):
                 yield key, game, module
 

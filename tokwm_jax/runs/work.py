@@ -5,7 +5,6 @@ import math
 from typing import NamedTuple
 
 from tokwm_jax.core.types import abilities
-from tokwm_jax.envs import games
 from tokwm_jax.runs import agents, flops, steps
 from tokwm_jax.runs.config import Config
 from tokwm_jax.runs.steps import BaselineSteps, MethodSteps
@@ -43,13 +42,13 @@ def step_flops(config: Config) -> dict[str, int]:
 
 def _evaluation_steps(config: Config) -> int:
     """Steps at which every game is scored: the first, each game's last, and the ends of rollouts between."""
-    size, every, length = config.env.count * config.env.unroll, config.evaluation.every, config.steps_per_game
-    within = (length - 1) // size  # rollouts that end before their game does
+    size, every = config.env.count * config.env.unroll, config.evaluation.every
 
-    def between(start: int) -> int:
+    def between(start: int, length: int) -> int:
+        within = (length - 1) // size  # rollouts that end before their game does
         return min(within, (start + within * size) // every - start // every) if every else 0
 
-    return 1 + sum(1 + between(start) for start in range(config.earlier.steps, config.total_steps, length))
+    return 1 + config.visits + sum(map(between, config.boundaries, config.visit_steps))
 
 
 def _pretraining_calls(config: Config) -> dict[str, int]:
@@ -67,7 +66,7 @@ def _pretraining_calls(config: Config) -> dict[str, int]:
 def evaluation(config: Config) -> tuple[int, int]:
     """Its episodes, and the most policy calls in a row."""
     scoring, count, tasks = config.evaluation, len(config.distinct_games), config.visits
-    agent = agents.build(config, [games.load(name, config.frame) for name in config.distinct_games])
+    agent = agents.build(config, [config.game(name) for name in config.distinct_games])
     modes, mixed = len(agent.modes), abilities(agent).mixed_batches
     times, blindfolds = _evaluation_steps(config), tasks * scoring.controls
     matches = count * modes + len(config.scored_games) - count
@@ -83,7 +82,7 @@ def count(config: Config, pretraining: bool, online: bool) -> Work:
     """For the stages that the command has to run."""
     plain, acts = (
         dataclasses.replace(config, attention="xla"),
-        online * config.visits * config.steps_per_game // config.env.count,
+        online * sum(config.visit_steps) // config.env.count,
     )
     stages: list[tuple[MethodSteps | BaselineSteps, dict[str, int]]] = []
     if pretraining:

@@ -61,9 +61,8 @@ def pretraining_settings(config: Config) -> dict[str, Any]:
     part = {key: whole[key] for key in kept}
     if pretrained.reads_extra(config):
         part["extra"] = whole["extra"]
-    part["env"] = {
-        key: whole["env"][key] for key in ("sticky", "life_loss_ends_episode", "max_steps", "picture")
-    }
+    protocol = ("actions", "sticky", "life_loss_ends_episode", "max_steps", "picture")
+    part["env"] = {key: whole["env"][key] for key in protocol}
     return part | {"pretrain": whole["pretrain"] | {"games": config.pretraining_games}}
 
 

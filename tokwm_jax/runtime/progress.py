@@ -9,12 +9,14 @@ from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 
-LINE_SECONDS = 30
+LINE_SECONDS = 20
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total}{postfix}"
 
 
 class Progress:
-    def __init__(self, title: str, total: int, done: int = 0) -> None:
+    def __init__(self, title: str, total: int, done: int = 0, passing: bool = False) -> None:
+        """A `passing` one has units of unlike lengths, so it has no ETA. If quick, it leaves no trace."""
+        self._passing = passing
         self._title, self._total, self._shown, self._note = title, total, done, ""
         self._began = self._last_line = monotonic()
         # The first unit of work includes compiling, so the rate is measured from its end.
@@ -27,6 +29,7 @@ class Progress:
             dynamic_ncols=True,
             disable=None,
             miniters=0,
+            leave=not passing,
         )
 
     def update(self, done: int, note: str | None = None) -> None:
@@ -35,15 +38,21 @@ class Progress:
         if self._first is None and done > self._shown:
             self._first = done, now
         if sys.stderr.isatty():
-            self._bar.set_postfix_str(self._status(done, now), refresh=done == self._bar.n)
+            self._bar.set_postfix_str(
+                self._status(done, now), refresh=done == self._bar.n and not self._passing
+            )
             self._bar.update(done - self._bar.n)
-        elif done > self._shown and (done == self._total or now - self._last_line >= LINE_SECONDS):
+        elif self._line_is_due(done, now):
             self._shown, self._last_line = done, now
             log.info("%s: %d/%d, %s", self._title, done, self._total, self._status(done, now))
 
+    def _line_is_due(self, done: int, now: float) -> bool:
+        is_time = now - self._last_line >= LINE_SECONDS
+        return is_time if self._passing else done > self._shown and (done == self._total or is_time)
+
     def _status(self, done: int, now: float) -> str:
         parts = [f"{tqdm.format_interval(now - self._began)} spent"]
-        if self._first and self._first[0] < done < self._total:
+        if not self._passing and self._first and self._first[0] < done < self._total:
             left = (now - self._first[1]) / (done - self._first[0]) * (self._total - done)
             parts.append(f"ETA {tqdm.format_interval(left)}")
         return ", ".join(filter(None, [*parts, self._note]))

@@ -22,6 +22,7 @@ _TRAINED = {
 
 
 def migrated(arrays: Arrays, version: float, checkpoint: Path) -> Arrays:
+    arrays = _for_look_alikes(arrays) | arrays
     if version >= 2:
         return arrays
     margins = {f"{place}margin": np.zeros((), np.float32) for place in _sprite_tokenizers(arrays)}
@@ -39,8 +40,25 @@ def migrated(arrays: Arrays, version: float, checkpoint: Path) -> Arrays:
 def as_hashed(arrays: Arrays) -> Arrays:
     """Without what `migrated` adds to weights, so that they keep the hash by which other files name them."""
     margins = (f"{place}margin" for place in _sprite_tokenizers(arrays))
-    added = {name for name in margins if name in arrays and not arrays[name].any()}
+    motions = (name for name in arrays if name.endswith("/memory/usual_motion"))
+    added = {name for name in (*margins, *motions) if name in arrays and not arrays[name].any()}
     return {name: array for name, array in arrays.items() if name not in added}
+
+
+def _for_look_alikes(arrays: Arrays) -> Arrays:
+    """Experts were once told apart by pictures alone. These say that their models have had no say yet."""
+    added = {f"{name}_motion": np.zeros((), np.float32) for name in arrays if name.endswith("/memory/usual")}
+    if "agent/host/expert" in arrays and added:
+        added["agent/host/first_tried"] = arrays["agent/host/expert"].copy()
+        added |= {"agent/host/trial": np.array(0), "agent/host/doubts": np.zeros(20)}
+    if "carry/0/history/first" in arrays and added:  # it was a pair, of an expert's own and the evidence
+        own = [name for name in arrays if name.startswith("carry/0/")]
+        added |= {name.replace("carry/0/", "carry/own/"): arrays[name] for name in own}
+        evidence = added["carry/standing/evidence"] = arrays["carry/1"]
+        added["carry/standing/rivals"] = np.zeros(evidence.shape, bool)
+        added["carry/standing/misfit"] = np.zeros_like(evidence)
+        added["carry/actions"] = np.zeros(arrays["carry/0/history/first"].shape, np.int32)
+    return added
 
 
 def _sprite_tokenizers(arrays: Arrays) -> Iterator[str]:

@@ -35,6 +35,12 @@ def translated(stored: Mapping[str, Any]) -> dict[str, Any]:
         "agent" in flat and "preset" not in flat and flat.get("tokenizer.channels") == 4
     ):  # which no other preset had
         flat["preset"] = "smoke"
+    spare = flat.pop("adapt.spare", None)
+    if spare is not None and flat.get("adapt.mode") == "mixture":  # it was sized by the run's games
+        steps = flat["steps_per_game"]
+        flat["adapt.experts"] = len({*flat.get("earlier.games", ()), *flat["games"]}) + spare
+        flat["adapt.half_life"] = max(steps // 2, 1)
+        flat["replay_capacity"] = min(flat["replay_capacity"], steps)
     return flat
 
 

@@ -42,7 +42,9 @@ def begun_arms(root: Path) -> dict[str, Settings]:
     return {}
 
 
-def as_begun(study: Mapping[str, Any], name: str, begun: Mapping[str, Settings]) -> dict[str, Any]:
+def as_begun(
+    study: Mapping[str, Any], name: str, begun: Mapping[str, Settings], is_ours: bool
+) -> dict[str, Any]:
     """In format 1, all of a study's seeds shared one pretraining."""
     arms = study["arms"]
     if name == "atari" and any(own["tokenizer.kind"] == "sprites" for own in begun.values()):
@@ -50,6 +52,8 @@ def as_begun(study: Mapping[str, Any], name: str, begun: Mapping[str, Settings])
         arms = {
             arm: {key: x for key, x in own.items() if key != "steps_per_game"} for arm, own in arms.items()
         }
+    if is_ours:  # which may have lost an arm since
+        arms = arms | {arm: {} for arm in begun if arm not in (*arms, _UNKNOWN_ARM)}
     return {"pretraining_seed": 0, **study, "arms": arms}
 
 
