@@ -12,11 +12,11 @@ from tokwm_jax.baselines import unrolls
 from tokwm_jax.core import replay, scores, streams
 from tokwm_jax.core.statistics import margin
 from tokwm_jax.core.types import Tree
-from tokwm_jax.runs import agents, studies
+from tokwm_jax.runs import agents
 from tokwm_jax.runs.config import Config, resolve
 
 STUDY = "minatar"
-ARMS = tuple(studies.minatar()["arms"])
+ARMS = sorted(path.name for path in (RESULTS / STUDY).iterdir())
 RETAINING = ("tokwm", "no_rehearsal", "per_game", "mixture", "dreamed", "clear", "clear_10x", "impala_10x")
 
 
@@ -111,7 +111,7 @@ def routing() -> Table:
 
 def unseen() -> Table:
     game, rows = "minatar:asterix", []
-    for arm in studies.unseen()["arms"]:
+    for arm in ("seen", "unseen", "unseen_20k"):
         seeds = summaries("unseen", arm)
         final = means(seeds, game, "final")
         each = ", ".join(f"{score:.1f}" for score in final)

@@ -12,9 +12,9 @@ from tokwm_jax.analysis.aggregate import mean
 from tokwm_jax.core import scores
 from tokwm_jax.core.statistics import above, above_in_pairs, margin
 from tokwm_jax.runs.presets import LADDER
-from tokwm_jax.runs.studies import LEARNABLE
 
 RESULTS = Path(__file__).parent / "results"
+LEARNABLE = ("Krull", "Hero", "MsPacman")
 DREAMS = ("Dreams", "Floor", "Blindfolded", "Real play alone")
 STAGES = ("blindfolded", "just_trained", "final")
 RUNGS = {

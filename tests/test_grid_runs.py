@@ -25,7 +25,11 @@ SMALL = {
     "steps_per_game": 128,
     "pretrain.steps_per_game": 512,
     "pretrain.model.updates": 2,
+    **dict.fromkeys(
+        ("pretrain.model.optimiser", "adapt.optimiser", "imagine.optimiser"), "adamw"
+    ),  # to compile
     "model.layers": 1,
+    "policy.hidden": 32,
     "model.history": 3,
     "imagine.batch": 8,
     "imagine.horizon": 2,

@@ -12,10 +12,10 @@ KINDS = ("loop_trips", "conditionals", "dispatches", "blocking_transfers")
 MOST = {
     "smoke": (10, 0, 9, 9),
     "probe": (10, 0, 5, 5),
-    "quick": (50, 0, 5, 4),
+    "quick": (50, 9, 5, 4),
     "paper_small": (80, 0, 5, 4),
-    "minatar": (50, 0, 5, 4),
-    "laptop": (320, 120, 5, 12),
+    "minatar": (100, 39, 5, 6),
+    "laptop": (320, 54, 5, 12),
     "tracks": (10, 76, 5, 6),
     "gpu": (70, 0, 5, 5),
     "paper": (70, 0, 5, 5),

@@ -24,7 +24,7 @@ def test_it_becomes_adam_in_the_eigenbasis():
     """Each gradient's rows are orthogonal before they are turned, so `TURN` holds the eigenvectors."""
     rng = np.random.default_rng(1)
     plain = [np.float32([[9], [3], [1]] * np.linalg.qr(rng.normal(size=(5, 3)))[0].T) for _ in range(200)]
-    found = directions(soap.scale_by_soap(BETAS), [{"kernel": TURN @ x} for x in plain])
+    found = directions(soap.renewing(soap.scale_by_soap(BETAS)), [{"kernel": TURN @ x} for x in plain])
     expected = directions(optax.scale_by_adam(*BETAS), plain)
     assert_allclose(found[-1]["kernel"], TURN @ expected[-1], atol=5e-3)
 
@@ -34,7 +34,8 @@ def test_all_but_kernels_of_a_moderate_size_get_adam():
     shapes = {"bias": (3,), "embedding": (4, 3), "kernel": (soap.WIDEST + 1, 2), "scalar": ()}
     gradients = [{name: jnp.float32(rng.normal(size=x)) for name, x in shapes.items()} for _ in range(20)]
     found, expected = (
-        directions(x, gradients) for x in (soap.scale_by_soap(BETAS), optax.scale_by_adam(*BETAS))
+        directions(x, gradients)
+        for x in (soap.renewing(soap.scale_by_soap(BETAS)), optax.scale_by_adam(*BETAS))
     )
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4), found, expected)
 
@@ -58,9 +59,14 @@ def test_it_learns_the_small_difference_of_two_inputs_which_adam_does_not():
         (params, _), _ = jax.lax.scan(step, (params, transform.init(params)), jnp.float32(batches))
         return abs(params["kernel"][0, 0] - params["kernel"][1, 0] - 2) / 2
 
-    assert error_left(soap.scale_by_soap(BETAS)) < 0.4 < 0.8 < error_left(optax.scale_by_adam(*BETAS))
+    assert (
+        error_left(soap.renewing(soap.scale_by_soap(BETAS)))
+        < 0.4
+        < 0.8
+        < error_left(optax.scale_by_adam(*BETAS))
+    )
 
 
 def test_a_factor_without_a_gradient_stays():
     zeros = [{"kernel": {"down": jnp.zeros((3, 2))}}] * 20
-    assert not np.any(jax.tree.leaves(directions(soap.scale_by_soap(BETAS), zeros)))
+    assert not np.any(jax.tree.leaves(directions(soap.renewing(soap.scale_by_soap(BETAS)), zeros)))

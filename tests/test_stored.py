@@ -145,9 +145,9 @@ def test_a_renamed_leaf_keeps_its_moments(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "step"), [("stopped_grid", 32), ("rehearsal", 96)])
+@pytest.mark.parametrize(("name", "step"), [("stopped_grid", 32), ("rehearsal", 96), ("stopped_mixture", 96)])
 def test_a_run_that_0_2_0_stopped_in_mid_game_goes_on(name, step, tmp_path):
-    folder = shutil.copytree(PLACES[name], tmp_path / name)
+    folder = shutil.copytree(LATER / name, tmp_path / name)
     assert main(["continual", "--workdir", str(folder)]) == 0
     run = json.loads((folder / "run.json").read_text())
     assert (run["resumed_at"], run["online_steps"]) == ([step], 128)

@@ -40,6 +40,7 @@ class GroupedAdamW:
             },
             lambda params: {name: name for name in params},
         )
+        adamw = soap.renewing(adamw) if kind == "soap" else adamw
         self._packs = kind == "adamw"
         self._transform = adamw if clip is None else optax.chain(optax.clip_by_global_norm(clip), adamw)
 

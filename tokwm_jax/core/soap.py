@@ -86,7 +86,7 @@ def _each(function: Callable[..., Tree], *trees: Tree) -> Tree:
 
 
 def scale_by_soap(betas: tuple[float, float]) -> optax.GradientTransformation:
-    """It stands where `optax.scale_by_adam` does."""
+    """It stands where `optax.scale_by_adam` does, inside `renewing`."""
 
     def init(params: Tree) -> State:
         return State(jnp.zeros((), jnp.int32), jax.tree.map_with_path(_start, params))
@@ -95,7 +95,23 @@ def scale_by_soap(betas: tuple[float, float]) -> optax.GradientTransformation:
         steps = state.steps + 1
         moments = _each(lambda own, gradient: _observe(own, gradient, betas), state.moments, gradients)
         directions = _each(lambda own: _direction(own, steps, betas), moments)
-        due = (steps % EVERY == 0) | (steps == FIRST)
-        return directions, State(steps, jax.lax.cond(due, lambda: _each(_renew, moments), lambda: moments))
+        return directions, State(steps, moments)
 
     return optax.GradientTransformation(init, update)
+
+
+def renewing(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Now and then finds new bases for every `scale_by_soap` inside. On a GPU each conditional waits for
+    the host, so they all share one."""
+
+    def renewed(state: Tree) -> Tree:
+        return _each(lambda node: _renew(node) if isinstance(node, Moments) else node, state)
+
+    def update(gradients: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        directions, state = inner.update(gradients, state, params)
+        nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, State))
+        steps = next(node.steps for node in nodes if isinstance(node, State))
+        due = (steps % EVERY == 0) | (steps == FIRST)
+        return directions, jax.lax.cond(due, renewed, lambda state: state, state)
+
+    return optax.GradientTransformation(inner.init, update)

@@ -49,7 +49,7 @@ class Forecast(NamedTuple):
 CONTROLS = slice(NUM_ACTIONS)  # for each action, nats by which its outcomes were likelier had it been unknown
 REWARDS = NUM_ACTIONS  # confident forecasts that failed
 MOTION = NUM_ACTIONS + 1  # rollouts that were far more surprising than usual
-LIMITS = np.array([15.0] * NUM_ACTIONS + [8.0, 12.0])
+LIMITS = np.array([30.0] * NUM_ACTIONS + [8.0, 12.0])
 
 
 def forecast(networks: Networks, model: Tree, given: Transitions) -> Forecast:

@@ -210,6 +210,51 @@ _GRID: dict[str, Any] = _SMALL | {
     "evaluation.every": 0,
 }
 
+_MINATAR: dict[str, Any] = _GRID | {
+    "pretrain.model.updates": 4000,
+    "pretrain.model.optimiser": "soap",
+    "pretrain.model.trunk_rate": 6e-3,
+    "pretrain.model.token_head_rate": 6e-3,
+    "pretrain.model.heads_rate": 4e-3,
+    "adapt.optimiser": "soap",
+    "adapt.updates": 5,
+    "adapt.fall": 0.85,
+    "adapt.heads_rate": 3e-3,
+    "adapt.reward_weight": 5.0,
+    "adapt.done_weight": 10.0,
+    "imagine.optimiser": "soap",
+    "imagine.batch": 96,
+}
+
+# The paper's design. One adapter and one policy must hold every game, so they need room and gentle rates.
+SHARED: dict[str, Any] = {
+    "adapt.mode": "lora",
+    "current_share": 0.5,
+    "model.width": 32,
+    "model.heads": 4,
+    "policy.hidden": 192,
+    "policy.channels": 12,
+    "adapt.rank": 32,
+    "adapt.alpha": 32.0,
+    "adapt.trunk_rate": 4e-3,
+    "adapt.token_head_rate": 4e-3,
+    "imagine.rate": 1.5e-3,
+    "imagine.updates": 4,
+}
+
+# An expert has one game to itself, so it can be narrow, and dream more in the same time.
+_EXPERTS: dict[str, Any] = {
+    "adapt.mode": "per_game",
+    "model.width": 16,
+    "model.heads": 2,
+    "policy.hidden": 64,
+    "policy.channels": 8,
+    "adapt.trunk_rate": 6e-3,
+    "adapt.token_head_rate": 6e-3,
+    "imagine.rate": 4e-3,
+    "imagine.updates": 10,
+}
+
 # The six games, with an expert for each.
 _ATARI: dict[str, Any] = _GRID | {
     "steps_per_game": 88_000,
@@ -372,7 +417,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ewc.compress_weight": 3e9,
         "clear.policy_weight": 1.0,
     },
-    "quick": _GRID
+    "quick": _MINATAR
+    | SHARED
     | {
         "games": ("minatar:breakout", "minatar:space_invaders"),
         "steps_per_game": 20_000,
@@ -380,11 +426,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation.max_steps": 2500,
     },
     "paper_small": functools.reduce(operator.or_, LADDER.values(), LITERAL),
-    "minatar": _GRID
+    "minatar": _MINATAR
+    | _EXPERTS
     | {
         # Not Freeway, which IMPALA and a shared policy did not learn as a third game.
         "games": ("minatar:breakout", "minatar:space_invaders", "minatar:asterix"),
         "steps_per_game": 92_000,
+        "pretrain.model.updates": 6000,
         "evaluation.episodes": 32,
         "evaluation.just_trained_episodes": 64,
         "evaluation.max_steps": 5000,

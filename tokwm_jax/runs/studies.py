@@ -5,12 +5,10 @@ from typing import Any
 
 from tokwm_jax.envs.minatar import GAMES
 from tokwm_jax.runs.config import FIELDS
-from tokwm_jax.runs.presets import LADDER, LITERAL, PRESETS
-
-Study = dict[str, Any]
+from tokwm_jax.runs.minatar_studies import Study, baseline_search, look_alikes, minatar, plasticity
+from tokwm_jax.runs.presets import LADDER, LITERAL
 
 BASELINES = ("impala", "ewc", "online_ewc", "progress_compress", "clear")
-LEARNABLE = ("Krull", "Hero", "MsPacman")  # published agents need 250,000 steps or more for CORA's others
 
 
 def table_4(for_baselines: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -25,87 +23,17 @@ def table_4(for_baselines: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def imagination() -> Study:
     """One game a run. The policy of `GAME_dreams` learns from dreams alone, and `GAME_real`'s from play."""
-    real = {"imagine.batch": 0, "imagine.real.batch": 32, "imagine.updates": 1}  # more updates did worse
-    # It uses the model only to find the player.
-    real_model = {"adapt.mode": "heads", "adapt.batch": 8, "adapt.updates": 1}
+    real = {"imagine.batch": 0, "imagine.real.batch": 32, "imagine.updates": 1}
+    real_model = {"adapt.batch": 8, "adapt.updates": 1}  # it uses the model only to find the player
     kinds: dict[str, dict[str, Any]] = {"dreams": {}, "real": real | real_model}
     arms = {
         f"{game}_{kind}": {"games": f"minatar:{game}", **changes}
         for game in GAMES
         for kind, changes in kinds.items()
     }
-    one_game = PRESETS["tracks"] | {
-        "adapt.mode": "lora",
-        "conditioner.id_dropout": 1.0,
-        "pretrain.model.updates": 2000,
-        "evaluation.episodes": 8,
-        "evaluation.just_trained_episodes": 48,
-    }
-    kinds["real"] |= {"imagine.entropy_weight": 0.07, "evaluation.controls": False}
-    kinds["dreams"] = {
-        "adapt.updates": 3,
-        "imagine.updates": 2,
-        "imagine.horizon": 8,
-        "imagine.real.batch": 0,
-        "imagine.actor_weight": 1.0,
-        "imagine.advantage_floor": 0.05,
-        "imagine.entropy_weight": 0.1,
-    }
-    arms |= {
-        f"{game}_{kind}": one_game | {"games": game, **changes}
-        for game in LEARNABLE
-        for kind, changes in kinds.items()
-    }
-    return {"config": "minatar", "seeds": [0, 1, 2], "arms": arms, "overrides": {"evaluation.episodes": 16}}
-
-
-WITHOUT_ASTERIX: dict[str, Any] = {"pretrain.games": "minatar:breakout,minatar:space_invaders"}
-# Tuned on Asterix alone, left out of pretraining.
-HARDER: dict[str, Any] = {
-    "adapt.mode": "per_game",
-    "adapt.rank": 32,
-    "adapt.alpha": 32.0,
-    "adapt.trunk_rate": 3e-3,
-    "adapt.token_head_rate": 3e-3,
-    "adapt.reward_weight": 5.0,
-    "adapt.done_weight": 10.0,
-    "adapt.updates": 24,
-    "imagine.updates": 12,
-}
-
-
-def minatar() -> Study:
-    """Three games in turn, at 20,000 real steps each. The method spends 8,000 of them on pretraining."""
-    arms = table_4({"steps_per_game": 20_000, "evaluation.every": 10_000})
-    longer: dict[str, Any] = {"steps_per_game": 200_000, "evaluation.every": 100_000}
-    longer |= {"impala.discount": 0.97, "impala.entropy_weight": 0.01, "clear.policy_weight": 0.03}
-    arms |= {
-        **{mode: {"adapt.mode": mode} for mode in ("full", "per_game", "mixture")},
-        "dreamed": {"rehearsal.starts": 256},
-        "unseen": {"adapt.mode": "per_game", **WITHOUT_ASTERIX},
-        "harder": dict(HARDER),
-        "harder_unseen": HARDER | WITHOUT_ASTERIX,
-        **{f"{name}_10x": {"agent": name, **longer} for name in ("impala", "clear")},
-    }
-    overrides = {
-        "steps_per_game": 12_000,
-        "pretrain.model.updates": 8000,
-        "evaluation.every": 6000,
-        "evaluation.max_steps": 2500,
-        "clip_steps": 0,
-    }
-    return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
-
-
-def unseen() -> Study:
-    """The last game of `minatar`, alone, with and without it in pretraining. Every arm adapts harder."""
-    arms: dict[str, dict[str, Any]] = {
-        "seen": {"pretrain.games": PRESETS["minatar"]["games"]},
-        "unseen": WITHOUT_ASTERIX,
-        "unseen_20k": WITHOUT_ASTERIX | {"steps_per_game": 20_000},  # as many as `seen` gets in all
-    }
-    overrides = minatar()["overrides"] | HARDER | {"games": "minatar:asterix"}
-    return {"config": "minatar", "seeds": [0, 1, 2, 3, 4], "arms": arms, "overrides": overrides}
+    overrides = {"adapt.updates": 3, "imagine.updates": 5, "pretrain.model.updates": 3000}
+    overrides |= {"evaluation.episodes": 4, "clip_steps": 0}
+    return {"config": "minatar", "seeds": [0, 1, 2], "arms": arms, "overrides": overrides}
 
 
 def paper_small() -> Study:
@@ -232,7 +160,8 @@ def procgen() -> Study:
 STUDIES: dict[str, Callable[[], Study]] = {
     study.__name__: study
     for study in (
-        *(paper_small, ladder, imagination, minatar, unseen, probe),
+        *(paper_small, ladder, imagination, probe),
+        *(minatar, baseline_search, plasticity, look_alikes),
         *(atari, atari_more, atari_three, tracks, paper, procgen),
     )
 }
