@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments import benchmark_tables, retention_tables, score_tables
+from experiments import atari_tables, benchmark_tables, retention_tables, score_tables
 from experiments.benchmark_tables import Table
 from experiments.score_tables import RESULTS
 
@@ -31,15 +31,15 @@ TABLES: dict[str, Callable[[], Table]] = {
     "ladder": score_tables.ladder,
     "planning": score_tables.planning,
     "imagination": score_tables.imagination,
-    "imagination on atari": score_tables.imagination_on_atari,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),
     "minatar": retention_tables.finals,
     "retention": retention_tables.retention,
     "routing": retention_tables.routing,
     "unseen": retention_tables.unseen,
     "quick": lambda: score_tables.sequence("quick", 1),
-    "atari": lambda: score_tables.sequence("tracks", 0),
-    "atari baselines": lambda: score_tables.against_baselines("atari", ("clear", "impala")),
+    "atari": lambda: atari_tables.dreams(each_seed=True),
+    "atari headline": lambda: atari_tables.dreams(each_seed=False),
+    "atari finals": atari_tables.finals,
     "probe": lambda: score_tables.study("probe"),
     "online": lambda: benchmark_tables.online("online-minatar-cpu", "online-laptop-cpu"),
     "speed": lambda: benchmark_tables.speedups("imagination-paper-cpu", "imagination-paper-cpu-batch1"),

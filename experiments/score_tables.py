@@ -14,7 +14,6 @@ from tokwm_jax.core.statistics import above, above_in_pairs, margin
 from tokwm_jax.runs.presets import LADDER
 
 RESULTS = Path(__file__).parent / "results"
-LEARNABLE = ("Krull", "Hero", "MsPacman")
 DREAMS = ("Dreams", "Floor", "Blindfolded", "Real play alone")
 STAGES = ("blindfolded", "just_trained", "final")
 RUNGS = {
@@ -46,16 +45,8 @@ def _floors_in(seeds: Seeds, game: str) -> list[float]:
     return max((means(seeds, game, control) for control in ("random", "held")), key=statistics.fmean)
 
 
-def floors(game: str) -> list[float]:
-    """For the studies that take a game's floor from `imagination`'s runs, or else `tracks`'s."""
-    name = game.removeprefix("minatar:")
-    is_alone = game in (*scores.RANDOM_AND_GOAL, *LEARNABLE)
-    seeds = summaries("imagination", f"{name}_dreams") if is_alone else summaries("tracks")
-    return _floors_in(seeds, game)
-
-
-def floor(game: str) -> float:
-    return statistics.fmean(floors(game))
+def floor(seeds: Seeds, game: str) -> float:
+    return statistics.fmean(_floors_in(seeds, game))
 
 
 def cell(values: Sequence[float], digits: int) -> str:
@@ -73,22 +64,13 @@ def sequence(study: str, digits: int, arm: str = "tokwm") -> Table:
     for index, game in enumerate(seeds[0]["games"]):
         columns = [means(seeds, game, score) for score in STAGES]
         columns.append([seed["modes"]["agnostic"]["returns"][index][-1] for seed in seeds])
-        rows.append([game, f"{floor(game):,.{digits}f}", *(cell(column, digits) for column in columns)])
+        rows.append(
+            [game, f"{floor(seeds, game):,.{digits}f}", *(cell(column, digits) for column in columns)]
+        )
     return ["Game", "Floor", "Blindfolded", "Just trained", "Final", "Final, no id"], rows
 
 
-def against_baselines(study: str, baselines: Sequence[str]) -> Table:
-    """Their scores. A star marks a final one that the method's is above."""
-    ours, found, rows = summaries("tracks"), [summaries(study, arm) for arm in baselines], []
-    for game in ours[0]["games"]:
-        rows.append([game])
-        for seeds in found:
-            rows[-1] += [cell(means(seeds, game, score), 0) for score in STAGES]
-            rows[-1][-1] += r" \*" * above(means(ours, game, "final"), means(seeds, game, "final"))
-    return ["Game", *(f"`{arm}`, {stage.replace('_', ' ')}" for arm in baselines for stage in STAGES)], rows
-
-
-def _against_controls(seeds: Seeds, game: str, digits: int = 1) -> list[str]:
+def against_controls(seeds: Seeds, game: str, digits: int = 1) -> list[str]:
     """Its just-trained score, and then the floor and the blindfold of the same runs."""
     own, blind = means(seeds, game, "just_trained"), means(seeds, game, "blindfolded")
     low = _floors_in(seeds, game)
@@ -104,16 +86,12 @@ def _dreams(game: str, digits: int) -> list[str]:
     name = game.removeprefix("minatar:")
     dreams, real = (summaries("imagination", f"{name}_{kind}") for kind in ("dreams", "real"))
     own, played = means(dreams, game, "just_trained"), means(real, game, "just_trained")
-    return [name, *_against_controls(dreams, game, digits), starred(played, digits, above(own, played))]
+    return [name, *against_controls(dreams, game, digits), starred(played, digits, above(own, played))]
 
 
 def imagination() -> Table:
     rows = [[*_dreams(game, 1), f"{goal:g}"] for game, (_, goal) in scores.RANDOM_AND_GOAL.items()]
     return ["MinAtar", *DREAMS, "Goal"], rows
-
-
-def imagination_on_atari() -> Table:
-    return ["Atari", *DREAMS], [_dreams(game, 0) for game in LEARNABLE]
 
 
 def _each_seed(seeds: Seeds, game: str) -> str:
@@ -124,14 +102,14 @@ def paper_small() -> Table:
     rows = []
     for name in "breakout", "freeway", "space_invaders":
         game, seeds = f"minatar:{name}", summaries("paper_small", f"{name}_paper")
-        rows.append([name, *_against_controls(seeds, game), _each_seed(seeds, game)])
+        rows.append([name, *against_controls(seeds, game), _each_seed(seeds, game)])
     return ["MinAtar", "The paper's networks", "Floor", "Blindfolded", "Each seed"], rows
 
 
 def two_games() -> Table:
     seeds, rows = summaries("paper_small", "two_games"), []
     for game in seeds[0]["games"]:
-        rows.append([game, *_against_controls(seeds, game), cell(means(seeds, game, "final"), 1)])
+        rows.append([game, *against_controls(seeds, game), cell(means(seeds, game, "final"), 1)])
     return ["Game", "Just trained", "Floor", "Blindfolded", "After both games"], rows
 
 
@@ -152,7 +130,7 @@ def planning() -> Table:
     game, rows = "minatar:breakout", []
     for arm, label in ("tokwm", "The policy"), ("plan", "Search"):
         seeds = summaries("planning", arm)
-        rows.append([label, *_against_controls(seeds, game), _each_seed(seeds, game)])
+        rows.append([label, *against_controls(seeds, game), _each_seed(seeds, game)])
     return ["Acts by", "Score", "Floor", "Blindfolded", "Each seed"], rows
 
 

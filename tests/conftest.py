@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -50,3 +51,14 @@ def _runs_in_this_process_draw_no_report():
 def either_path(request, monkeypatch):
     """Runs here what a CPU would, and then what an accelerator would."""
     monkeypatch.setattr("jax.lax.platform_dependent", lambda *given, **paths: paths[request.param](*given))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _compiled_steps_do_not_pile_up():
+    """A worker that kept them all would reach 10 GB."""
+    yield
+    if psutil.Process().memory_info().rss > 3e9:
+        import jax  # only after the flags above
+
+        jax.clear_caches()
+        gc.collect()

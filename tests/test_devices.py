@@ -54,7 +54,7 @@ def updates():
     weights, training = jax.jit(baseline.init_weights)(KEY)
     training["anchor"] = ewc.Anchor(randomised(weights), jax.tree.map(abs, randomised(weights)), np.ones(()))
     state = AgentState(*devices.replicate((weights, training)), {})
-    _, training, baseline_metrics = baseline.update(state, own(batch), 0.5, None)
+    _, training, baseline_metrics = baseline.update(state, own(batch), 0.5, None, is_new=True)
     return checkpoint.named_arrays(
         {
             "baseline": (training["optimiser"], baseline_metrics),

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from experiments import document, retention_tables, score_tables
+from experiments import atari_tables, document, retention_tables, score_tables
 from tokwm_jax.analysis import metrics, runs
 from tokwm_jax.core import scores
 
@@ -71,16 +71,20 @@ def test_what_is_kept_is_a_share_of_the_mean_gain_over_random_play():
     assert retention_tables.kept(seeds, "game") == 0.25
 
 
-def test_only_a_baselines_final_score_gets_a_star_and_only_below_the_methods(monkeypatch):
-    def summaries(study, arm="tokwm"):
-        final = {"tokwm": 20, "worse": 10, "better": 30}[arm]
-        stages = {"blindfolded": 1, "just_trained": 5, "final": final}
+def test_the_atari_aggregate_is_over_games_and_then_seeds(monkeypatch):
+    """The references are 0.1 and 12.1 on Boxing, 0 and 29.6 on Freeway, 1.7 and 30.5 on Breakout."""
+
+    def summaries(study, arm):
+        seeds = [{"Boxing": x, "Freeway": 14.8, "Breakout": 1.7} for x in (12.1, 48.1)]
         return [
-            {"games": ["A"], "scores": {"A": {name: {"mean": x + off} for name, x in stages.items()}}}
-            for off in (-1, 0, 1)
+            {
+                "games": list(seed),
+                "scores": {
+                    game: {"final": {"mean": x}, "blindfolded": {"mean": 1.7}} for game, x in seed.items()
+                },
+            }
+            for seed in seeds
         ]
 
-    monkeypatch.setattr(score_tables, "summaries", summaries)
-    header, rows = score_tables.against_baselines("study", ["worse", "better"])
-    assert rows == [["A", "1 ± 2", "5 ± 2", r"10 ± 2 \*", "1 ± 2", "5 ± 2", "30 ± 2"]]
-    assert header[3] == "`worse`, final"
+    monkeypatch.setattr(atari_tables, "summaries", summaries)
+    assert atari_tables.finals()[1][0][1:7] == ["2", "30", "15", "2", "1.00 ± 6.35", "0.50 ± 0.00"]

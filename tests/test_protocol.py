@@ -21,6 +21,7 @@ from tokwm_jax.envs import games
 from tokwm_jax.protocol.driver import Driver
 from tokwm_jax.protocol.evaluate import PATIENCE, Match, play, play_held
 from tokwm_jax.runs import work
+from tokwm_jax.runs.config import resolve
 from tokwm_jax.runtime import checkpoint, clock, interrupt
 
 
@@ -198,12 +199,16 @@ def test_each_game_can_have_a_budget_of_its_own(tmp_path):
         ({"budgets": "8,9"}, "multiple of env.count"),
         ({"budgets": "8,many"}, "whole number, got 'many'"),
         ({"steps_per_game": "8,16"}, "`budgets` takes one for each game"),
-        ({"budgets": "8,8", "steps_per_game": 32}, "would have no effect"),
     ],
 )
 def test_budgets_that_do_not_fit_are_refused(changes, message):
     with pytest.raises(InputError, match=message):
         tiny(**changes)
+
+
+def test_steps_per_game_is_refused_where_inherited_budgets_would_overrule_it():
+    with pytest.raises(InputError, match="would have no effect"):
+        resolve("smoke", {"steps_per_game": 32}, stored={"budgets": [8, 8]})
 
 
 def test_a_game_just_trained_and_its_blindfold_can_get_more_episodes(tmp_path):

@@ -3,7 +3,6 @@
 import json
 import math
 
-import chex
 import jax
 import numpy as np
 import pytest
@@ -97,7 +96,7 @@ def test_the_mixture_finds_its_experts_with_nothing_but_frames_and_rewards(per_g
     """The second agent is built for other games and budgets, and its task and progress are constants."""
 
     def run(hidden):
-        names = (*GAMES[::-1], "minatar:seaquest") if hidden else GAMES
+        names = ("minatar:seaquest", GAMES[0]) if hidden else GAMES
         changes = {"games": names, "steps_per_game": 8000 if hidden else 1280}
         config = resolve("quick", SETTINGS | changes | {"adapt.mode": "mixture", "env.actions": "full"})
         weights = pretrained.for_games(pretrained.load(per_game, config), names, 0)
@@ -121,7 +120,8 @@ def test_the_mixture_finds_its_experts_with_nothing_but_frames_and_rewards(per_g
 
     (chosen, learned), hidden = run(hidden=False), run(hidden=True)
     assert chosen == hidden[0] == [0] * 40 + [1] * 3 + [0] * (turns.TRIAL + 1)
-    chex.assert_trees_all_close(learned, hidden[1], atol=1e-5)  # other shapes round otherwise
+    assert same(learned, hidden[1])
+    assert {experts.count(tiny(adapt__mode="mixture"), count) for count in (1, 2, 5)} == {8}
     assert [steps for *_, steps in learned] == [41 * 32, 3 * 32, 0]  # an expert on trial only watches
 
 

@@ -53,7 +53,7 @@ def test_it_scores_above_its_floors(capsys):
     assert main(["evaluate", "shipped:atari", "--games=Hero,MsPacman", "--episodes=6", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["games"]
     for game in "Hero", "MsPacman":
-        assert found[game]["mean"] > 2 * score_tables.floor(game)
+        assert found[game]["mean"] > 2 * score_tables.floor(score_tables.summaries("atari"), game)
 
 
 @pytest.mark.release

@@ -67,7 +67,7 @@ RANDOM_AND_HUMAN = {
 PROBE_BEST = {"probe:catch": 10.0, "probe:dodge": 10.0, "probe:shoot": 100.0}
 
 
-# On MinAtar: our own random play, and a goal: a second-hand reading of DQN's curves at a million steps.
+# On MinAtar: our own random play, and DQN at a million steps, read off the curves in kenjyoung/MinAtar.
 RANDOM_AND_GOAL = {
     "minatar:asterix": (0.5, 7.0),
     "minatar:breakout": (0.4, 9.0),

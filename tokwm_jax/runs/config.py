@@ -76,7 +76,7 @@ def resolve(
     changed = {key: x for key, x in changed.items() if key in typed or key in written}
     for key, value in changed.items():
         refuse_retired(key, value)
-    if config.budgets and "steps_per_game" in changed:
+    if config.budgets and "steps_per_game" in changed and "budgets" not in changed:
         raise InputError("steps_per_game would have no effect, because budgets is set; empty it or change it")
     _check(config)
     families.check(config, changed)

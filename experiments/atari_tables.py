@@ -1,0 +1,60 @@
+"""The tables of the Atari studies."""
+
+import statistics
+
+from experiments.benchmark_tables import Table
+from experiments.score_tables import Seeds, against_controls, cell, means, starred, summaries
+from tokwm_jax.core import scores
+from tokwm_jax.core.statistics import above
+
+# What each is called, and where its logs are.
+AGENTS = {
+    "Dreams (`laptop`)": ("atari", "tokwm"),
+    "Real play alone": ("atari", "real"),
+    "`tracks`": ("tracks", "tokwm"),
+    "CLEAR": ("atari", "clear"),
+    "IMPALA": ("atari", "impala"),
+}
+
+
+def _each_seed(seeds: Seeds, game: str, digits: int) -> str:
+    return "; ".join(f"{score:,.{digits}f}" for score in means(seeds, game, "just_trained"))
+
+
+def dreams(each_seed: bool) -> Table:
+    """Each game just after its training, beside the three controls."""
+    ours, real, rows = summaries("atari"), summaries("atari", "real"), []
+    for game in ours[0]["games"]:
+        own, played = means(ours, game, "just_trained"), means(real, game, "just_trained")
+        rows.append([game, *against_controls(ours, game, 0), starred(played, 0, above(own, played))])
+        rows[-1] += [_each_seed(ours, game, 0)] if each_seed else []
+    header = ["Game", "Dreams", "Floor", "Blindfolded", "Real play alone"]
+    return header + (["Each seed's dreams"] if each_seed else []), rows
+
+
+def _of_human(seeds: Seeds, stage: str) -> list[list[float]]:
+    """[seeds, games]. An episode that the time limit cut counts with what it had scored by then."""
+    games = seeds[0]["games"]
+    return [
+        [scores.normalised(game, seed["scores"][game][stage]["mean"]) or 0.0 for game in games]
+        for seed in seeds
+    ]
+
+
+def finals() -> Table:
+    """Each agent after the last game, and its scores on the scale from random play to a human."""
+    rows = []
+    for label, place in AGENTS.items():
+        seeds = summaries(*place)
+        games, final = seeds[0]["games"], _of_human(seeds, "final")
+        rows.append(
+            [
+                label,
+                str(len(seeds)),
+                *(f"{statistics.fmean(means(seeds, game, 'final')):,.0f}" for game in games),
+                cell(list(map(statistics.fmean, final)), 2),
+                cell(list(map(statistics.median, final)), 2),
+                cell(list(map(statistics.fmean, _of_human(seeds, "blindfolded"))), 2),
+            ]
+        )
+    return ["Agent", "Seeds", *games, "Mean", "Median", "Mean, blindfolded"], rows
