@@ -25,6 +25,8 @@ LINKS = (
     "player_steps_imagined",
 )
 
+ATARI_LINKS = ("sprites_kept", "wrong_action_nats", "reward_skill", "done_skill", "open_loop_correlation")
+
 TABLES: dict[str, Callable[[], Table]] = {
     "paper small": score_tables.paper_small,
     "two games": score_tables.two_games,
@@ -40,6 +42,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "atari": lambda: atari_tables.dreams(each_seed=True),
     "atari headline": lambda: atari_tables.dreams(each_seed=False),
     "atari finals": atari_tables.finals,
+    "atari diagnosis": lambda: score_tables.diagnosis("atari/tokwm/seed0", ATARI_LINKS),
     "probe": lambda: score_tables.study("probe"),
     "online": lambda: benchmark_tables.online("online-minatar-cpu", "online-laptop-cpu"),
     "speed": lambda: benchmark_tables.speedups("imagination-paper-cpu", "imagination-paper-cpu-batch1"),
