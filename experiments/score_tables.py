@@ -8,7 +8,6 @@ from typing import Any
 
 from experiments.benchmark_tables import Table
 from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables, tables
-from tokwm_jax.analysis.aggregate import mean
 from tokwm_jax.core import scores
 from tokwm_jax.core.statistics import above, above_in_pairs, margin
 from tokwm_jax.runs.presets import LADDER
@@ -144,18 +143,13 @@ def diagnosis(pattern: str, names: Sequence[str]) -> Table:
     return ["Game", *(f"`{name}`" for name in names)], rows
 
 
-def _blindfolded(arm: dict[str, Any]) -> str:
-    found = (scores.normalised(game, own["blindfolded"]["mean"]) for game, own in arm["controls"].items())
-    return tables.number(mean(found))
-
-
 def study(name: str) -> Table:
     """Each arm's first mode."""
     compared = comparison.compare(arms.group([runs.read(folder) for folder in arms.find(RESULTS / name)]))
     rows = [
         [
             f"`{label}`",
-            _blindfolded(arm),
+            study_tables.blindfolded(arm),
             *(study_tables.estimate(figures[key]) for key in ("just_trained", "final", "forgetting")),
         ]
         for label, arm in study_tables.arms_of(compared)

@@ -65,7 +65,7 @@ def _omissions(comparison: Mapping[str, Any]) -> str:
     return "".join(f" Note: {omission}." for omission in comparison["omissions"])
 
 
-def _blindfolded(arm: Mapping[str, Any]) -> str:
+def blindfolded(arm: Mapping[str, Any]) -> str:
     """Only if every game has both a blindfolded score and reference scores."""
     found = [
         None if (blind := own["blindfolded"]["mean"]) is None else scores.normalised(game, blind)
@@ -88,7 +88,7 @@ def ranking(comparison: Mapping[str, Any]) -> Table:
                 estimate(figures["final"]),
                 estimate(arm["modes"]["agnostic"]["final"]) if "agnostic" in arm["modes"] else "-",
                 estimate(figures["just_trained"]),
-                "-" if comparison["omissions"] else _blindfolded(arm),
+                "-" if comparison["omissions"] else blindfolded(arm),
                 estimate(figures["forgetting"]),
                 number(None if steps is None else steps + arm["online_steps"], 0),
                 "-" if seconds is None else number(seconds / 60, 1),

@@ -25,8 +25,7 @@ def routes(pictures: np.ndarray, models: np.ndarray, first: np.ndarray, begun: n
         picture, model, begins = given
         return router.route(standing, picture, model, begins, jnp.asarray(begun))
 
-    nothing = np.zeros_like(pictures[:, 0])
-    standing = router.Standing(nothing, nothing.astype(bool), nothing)
+    standing = router.level(len(pictures), len(begun))
     return np.asarray(jax.lax.scan(step, standing, swap((pictures, models, first)))[1]).T
 
 

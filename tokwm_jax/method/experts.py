@@ -140,10 +140,8 @@ class Experts:
         return params._replace(scale=jax.tree.map(lambda x: jnp.full_like(x, x.sum()), params.scale))
 
     def initial_carry(self, batch: int) -> RoutedCarry:
-        nothing = np.zeros((batch, self.size), np.float32)
-        standing = router.Standing(nothing, nothing.astype(bool), nothing)
         actions = np.zeros((batch, self.networks.lead_in + 1), np.int32)
-        return RoutedCarry(self.single.initial_carry(batch), standing, actions)
+        return RoutedCarry(self.single.initial_carry(batch), router.level(batch, self.size), actions)
 
     def _weights_and_rewards(self, model: Model, given: Transitions) -> tuple[Tree, Array]:
         """An expert's model, and the rewards on its own scale."""

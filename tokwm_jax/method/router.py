@@ -58,6 +58,12 @@ class Standing(NamedTuple):
     misfit: Values  # by how much its model has trailed its rivals'
 
 
+def level(batch: int, experts: int) -> Standing:
+    """Before any frame."""
+    nothing = np.zeros((batch, experts), np.float32)
+    return Standing(nothing, nothing.astype(bool), nothing)
+
+
 def route(
     before: Standing, pictures: Array, models: Array, first: Array, begun: Array
 ) -> tuple[Standing, Array]:

@@ -22,8 +22,6 @@ _OWN_SEARCH: dict[str, dict[str, list[Any]]] = {
     "progress_compress": {"ewc.compress_weight": [3e3, 1e6]},
     "clear": {"clear.policy_weight": [0.1, 0.5]},
 }
-# The trial with the best final score.
-TUNED: dict[str, dict[str, Any]] = {name: {} for name in _OWN_SEARCH}
 
 
 def baseline_search() -> Study:
@@ -45,7 +43,7 @@ def minatar() -> Study:
         "per_game": {},
         "mixture": {"adapt.mode": "mixture", "env.actions": "full", "budgets": [12_800, 9600, 13_600]},
         "dreamed": paper | {"rehearsal.starts": 256},
-        **{name: {"agent": name, **_BASELINE, **tuned} for name, tuned in TUNED.items()},
+        **{name: {"agent": name, **_BASELINE} for name in _OWN_SEARCH},
         "random": {"agent": "random"},
     }
     longer: dict[str, Any] = {"steps_per_game": 200_000, "evaluation.every": 100_000}
