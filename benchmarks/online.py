@@ -41,9 +41,11 @@ def measure(config: Config, options: argparse.Namespace) -> Result:
     limit = timing.Limit(work.largest, devices.compute_dtype(config.precision))
     seconds, limits = timing.in_turns({"iteration": lambda: live.run(STRETCH)}, limit, options.rounds)
     imagined, each = imagine.updates * imagine.batch * imagine.horizon, seconds["iteration"] / STRETCH
+    figures = timing.figures(each, limits, imagined, work)
     return {
         "game": config.games[0],
-        "imagined": timing.figures(each, limits, imagined, work),
+        "imagined_steps_per_s": figures["per_s"]["median"],
+        "imagined": figures,
         "real_per_s": timing.spread(config.env.count * unroll / each),
     }
 

@@ -1,13 +1,14 @@
 """`continual --from`, on the stored runs of release 0.1.0."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from tests.helpers import same
-from tests.test_stored import STORED
+from tests.test_stored import LATER, STORED
 from tokwm_jax.analysis import figure_data, metrics, runs
 from tokwm_jax.cli.main import main
 from tokwm_jax.core.errors import InputError
@@ -15,7 +16,7 @@ from tokwm_jax.core.types import AgentState
 from tokwm_jax.method import pretrained
 from tokwm_jax.runs import growth, rows_by_game, saved
 from tokwm_jax.runs.config import resolve
-from tokwm_jax.runtime import checkpoint, shipped
+from tokwm_jax.runtime import checkpoint, files, shipped
 from tokwm_jax.tokenizers import kinds
 
 OLD, NEW = STORED / "vqvae", "probe:dodge"
@@ -115,10 +116,6 @@ def test_a_baseline_takes_over_all_that_it_stored():
         ([f"--from={OLD}", "--checkpoint=after_game_1"], "would not be rehearsed"),
         ([f"--from={STORED / 'clear'}", "--config.steps_per_game=1e12"], "at most 1000000000"),
         ([f"--from={STORED / 'clear'}", "--config.steps_per_game=1e9"], "the run needs about"),
-        (
-            ["--from=shipped:atari", "--config.games=Alien", "--config.pretrain.steps_per_game=1e9"],
-            "needs about",
-        ),
         (["--config=smoke", "--config.earlier.steps=64"], "give that as --from"),
         (["--config=smoke", "--checkpoint=best"], "goes with --from"),
     ],
@@ -166,14 +163,37 @@ def test_a_new_game_is_refused_once_the_patch_codes_have_run_out():
         growth._make_known(config, weights | {"used": np.int32(45)}, config.games)
 
 
-@pytest.mark.slow
-def test_the_random_play_of_a_new_game_is_charged_and_a_halved_source_is_recorded(tmp_path):
-    source = growth.read(shipped.FOLDER / "atari", "latest")
+def facts_with_alien(folder):
+    source = growth.read(folder, "latest")
     changes = {"games": "Alien", "pretrain.steps_per_game": 320} | source.settings()
     config = resolve(str(source.folder / "config.json"), changes)
-    facts = source.past(config, pretrained.load(source.folder, config)).facts
-    assert facts["random_steps"] == 320 and facts["half"]
-    assert runs.read(source.folder)._replace(grown=facts).offline_steps == 72_000 + 320
+    return source.past(config, pretrained.load(source.folder, config)).facts
+
+
+@pytest.mark.slow
+def test_the_random_play_that_fits_tracks_to_a_new_game_is_charged_and_planned(tmp_path, capsys):
+    """The stored run has lost its pretrained model, so it is given another."""
+    old = shutil.copytree(LATER / "per_game", tmp_path / "old")
+    assert main(["pretrain", f"--config={old / 'config.json'}", f"--workdir={tmp_path / 'other'}"]) == 0
+    config = resolve(str(old / "config.json"))
+    model = pretrained.load(tmp_path / "other", config)
+    pretrained.save(old, model, config)
+    provenance = files.read_json(old / "provenance.json")
+    files.write_json(old / "provenance.json", provenance | {"pretrained": pretrained.origin(model)})
+
+    facts = facts_with_alien(old)
+    assert facts["random_steps"] == 320 and not facts["half"]
+    assert runs.read(old)._replace(grown=facts).offline_steps == 512 + 320
+
+    too_much = ["--config.games=Alien", "--config.pretrain.steps_per_game=1e9"]
+    assert main(["continual", f"--from={old}", f"--workdir={tmp_path / 'new'}", *too_much]) == 2
+    assert "needs about" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_objects_need_no_random_play_of_a_new_game_and_a_halved_source_is_recorded():
+    facts = facts_with_alien(shipped.FOLDER / "atari")
+    assert facts["random_steps"] == 0 and facts["half"]
 
 
 def test_an_agent_of_ones_own_does_not_lose_its_other_state_in_silence():

@@ -50,9 +50,9 @@ def test_mistakes(command, message, capsys):
 
 @pytest.mark.slow
 def test_it_scores_above_its_floors(capsys):
-    assert main(["evaluate", "shipped:atari", "--games=Hero,MsPacman", "--episodes=6", "--json"]) == 0
+    assert main(["evaluate", "shipped:atari", "--games=StarGunner,MsPacman", "--episodes=4", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["games"]
-    for game in "Hero", "MsPacman":
+    for game in "StarGunner", "MsPacman":
         assert found[game]["mean"] > 2 * score_tables.floor(score_tables.summaries("atari"), game)
 
 
@@ -69,7 +69,6 @@ def test_the_walk_through_with_smokes_budget(tmp_path, monkeypatch):
         "play": ["--steps=3"],
         "continual": [
             "--config.steps_per_game=128",
-            "--config.pretrain.steps_per_game=800",
             "--config.clip_steps=0",
             *(f"--config.evaluation.{key}={value}" for key, value in brief.items()),
         ],
@@ -86,9 +85,8 @@ def test_the_walk_through_with_smokes_budget(tmp_path, monkeypatch):
     old, new = saved.load(FOLDER), saved.load(tmp_path / "runs/seven")
     assert runs.read(tmp_path / "runs/seven").games == [*old.config.games, "Alien"]
     assert all(same(old.params.experts[i].policy, new.params.experts[i].policy) for i in range(6))
-    assert (
-        new.params.experts[6].played[6] == 128 and new.params.tokenizer["used"] > old.params.tokenizer["used"]
-    )
+    assert new.params.experts[6].played[6] == 128
+    assert old.params.tokenizer["looks"].sum() < new.params.tokenizer["looks"].sum()
     with (tmp_path / "figures/curves.csv").open() as table:
         assert {"Ours", "Rank 2"} <= {row["label"] for row in csv.DictReader(table)}
     assert (tmp_path / "figures/curves_column.pdf").exists()

@@ -128,7 +128,7 @@ def atari() -> Study:
 def atari_more() -> Study:
     """Four more games, with the same settings."""
     overrides = {"games": "Pong,Boxing,Breakout,Freeway"}
-    return {"config": "laptop", "seeds": [0, 1, 2], "arms": {"tokwm": {}}, "overrides": overrides}
+    return {"config": "laptop", "seeds": [0, 1, 2], "arms": {"dreams": {}}, "overrides": overrides}
 
 
 def atari_three() -> Study:
