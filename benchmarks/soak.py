@@ -1,6 +1,6 @@
 """Watches a long run for leaks.
 
-    python -m benchmarks.soak --workdir runs/soak > experiments/results/soak.jsonl
+    python -m benchmarks.soak --workdir runs/soak > soak.jsonl
 
 The `smoke` networks play two Atari games for 480,000 steps. Each output row is the state of the
 process at one evaluation.
