@@ -7,6 +7,7 @@ from pathlib import Path
 from experiments.document import RESULTS
 
 FILES = ("config.json", "evaluations.jsonl", "run.json")
+DIAGNOSES = ("diagnostics/latest/diagnostics.json", "diagnostics/forgetting.json")  # if they were made
 
 
 def publish(study: Path, target: Path) -> list[Path]:
@@ -15,6 +16,8 @@ def publish(study: Path, target: Path) -> list[Path]:
         (folder := target / run.relative_to(study)).mkdir(parents=True, exist_ok=True)
         for name in FILES:
             shutil.copyfile(run / name, folder / name)
+        for path in filter(Path.exists, (run / name for name in DIAGNOSES)):
+            shutil.copyfile(path, folder / path.name)
     return finished
 
 

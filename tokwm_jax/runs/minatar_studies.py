@@ -57,12 +57,13 @@ def plasticity() -> Study:
     """What the model forgets when it trains on the current game alone, and how soon it learns one that its
     pretraining never saw. Each `MODE_fresh` meets that game straight after pretraining."""
     arms: dict[str, dict[str, Any]] = {mode: {"adapt.mode": mode} for mode in ("lora", "heads", "full")}
-    arms |= {f"{mode}_fresh": own | {"games": ASTERIX} for mode, own in arms.items()}
+    arms |= {f"{mode}_fresh": own | {"games": BREAKOUT} for mode, own in arms.items()}
     overrides = _METHOD | {
-        "games": [BREAKOUT, INVADERS, ASTERIX],
-        "pretrain.games": [BREAKOUT, INVADERS],
+        # Unseen, Asterix is not learned in so few steps, so it could not show how soon a game is.
+        "games": [ASTERIX, INVADERS, BREAKOUT],
+        "pretrain.games": [ASTERIX, INVADERS],
         "adapt.games": "current",
-        "evaluation.every": 2000,
+        "evaluation.every": 1000,
         "evaluation.episodes": 16,
         "evaluation.just_trained_episodes": 64,
         "evaluation.final_episodes": 64,
