@@ -36,7 +36,7 @@ def baseline_search() -> Study:
 
 def minatar() -> Study:
     """Three games in turn. `tokwm` is the paper's design, and `mixture` is told nothing."""
-    paper = SHARED | {"pretrain.model.updates": 4000}
+    paper = SHARED | {"pretrain.model.updates": 4000, "imagine.updates": 10}
     arms: dict[str, dict[str, Any]] = {
         "tokwm": paper,
         "no_rehearsal": paper | {"imagine.games": "current"},
