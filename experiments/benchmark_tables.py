@@ -1,7 +1,7 @@
 """The tables of `docs/performance.md`, from the benchmarks' JSON in `experiments/results/benchmarks`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,83 +13,46 @@ FOLDER = Path(__file__).parent / "results" / "benchmarks"
 Table = tuple[list[str], list[list[Any]]]
 
 
-def read(name: str) -> dict[str, Any]:
-    return json.loads((FOLDER / f"{name}.json").read_text())
+def _every(benchmark: str) -> list[dict[str, Any]]:
+    return [json.loads(path.read_text()) for path in sorted(FOLDER.glob(f"{benchmark}-*.json"))]
+
+
+def _hardware(result: dict[str, Any]) -> str:
+    setup = result["setup"]
+    cores = "one core" if setup["cores"] == 1 else f"{setup['cores']} cores"
+    return f"{setup['processor']}, {cores}" if setup["device"] == "cpu" else setup["device"]
 
 
 def _share(row: dict[str, Any]) -> str:
     return ranged(row["matmul_fraction"], ".0%")
 
 
-def online(*names: str) -> Table:
-    rows = [
-        [
-            found["setup"]["processor"],
-            f"`{found['setup']['config']}`, {found['game']}",
-            ranged(found["imagined"]["per_s"], ",.0f"),
-            _share(found["imagined"]),
-        ]
-        for found in map(read, names)
-    ]
-    return ["Processor", "Preset and game", "Imagined steps a second", "Of the matmul rate"], rows
-
-
-def speedups(*names: str) -> Table:
-    rows = [
-        [
-            result["setup"]["processor"],
-            result["rows"]["world model alone"]["batch"],
-            f"{result['rollouts_per_s']:,.1f}",
-            f"{result['matmul_fraction']:.0%}",
-            f"{result['speedup_vs_torch']:.2f}x",
-            f"{result['speedup_vs_token_by_token']:.2f}x",
-        ]
-        for result in map(read, names)
-    ]
-    header = ["Processor", "Batch", "Rollouts per second", "Of the matmul rate"]
-    return [*header, "Against PyTorch, one pass", "Against PyTorch, token by token"], rows
-
-
-def _machines() -> list[dict[str, Any]]:
-    return [read(path.stem) for path in sorted(FOLDER.glob("accelerator-*.json"))]
-
-
-def _machine(result: dict[str, Any]) -> str:
+def _row(result: dict[str, Any], command: str, timed: dict[str, Any], steps: int = 1) -> list[str]:
+    """`steps` are the imagined steps in each item that was timed."""
     setup = result["setup"]
-    hardware = (
-        f"{setup['processor']}, {setup['cores']} cores" if result["platform"] == "cpu" else setup["device"]
-    )
-    return f"{hardware}, `{setup['config']}`"
+    games = f" --config.games={setup['games']}" if "games" in setup else ""
+    rates = {name: steps * rate for name, rate in timed["per_s"].items()}
+    typed = f"`{command} --config {setup['config']}{games}`"
+    return [typed, _hardware(result), ranged(rates, ",.0f"), _share(timed)]
 
 
-def _across(results: Sequence[dict[str, Any]], cells: Callable[[dict[str, Any]], dict[str, str]]) -> Table:
-    """A column for each machine."""
-    columns = [cells(result) for result in results or _machines()]
-    names = dict.fromkeys(name for column in columns for name in column)
-    rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
-    return ["", *map(_machine, results or _machines())], rows
-
-
-def accelerator_speed(results: Sequence[dict[str, Any]] = ()) -> Table:
-    def cells(result: dict[str, Any]) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for name, part in result["parts"].items():
-            label = name.partition("/")[2]
-            if "imagined_steps_per_s" in part:
-                rate = f"{part['imagined_steps_per_s']:,.0f} steps/s"
-                found[f"Imagination with the policy, batch {label}"] = f"{rate}, {_share(part)}"
-            elif "per_s" in part:
-                found[f"`{label}`"] = f"{part['ms']['median']:,.1f} ms, {_share(part)}"
-            elif "speedup_vs_torch" in part:
-                found[f"Against PyTorch, batch {label}"] = f"{part['speedup_vs_torch']:.2f}x"
-            elif "host_wait_fraction" in part:
-                found["Iteration: the device waits for the host"] = ranged(part["host_wait_fraction"], ".0%")
-        return found | {"The whole benchmark": f"{result['seconds'] / 60:.1f} minutes"}
-
-    return _across(results, cells)
+def speed() -> Table:
+    """A row for each published timing of imagination."""
+    rows = [["A whole iteration", *_row(found, "online", found["imagined"])] for found in _every("online")]
+    for found in _every("imagination"):
+        for name, timed in found["rows"].items():
+            rows.append([name[0].upper() + name[1:], *_row(found, "imagination", timed, timed["horizon"])])
+    for found in _every("accelerator"):
+        for timed in filter(lambda part: "imagined_steps_per_s" in part, found["parts"].values()):
+            name, horizon = f"With the policy, batch {timed['batch']}", found["setup"]["horizon"]
+            rows.append([name, *_row(found, "accelerator", timed, horizon)])
+    header = ["What is timed", "`python -m benchmarks.`", "Processor"]
+    return [*header, "Imagined steps a second", "Of the matmul rate"], rows
 
 
 def accelerator_checks(results: Sequence[dict[str, Any]] = ()) -> Table:
+    """A column for each machine."""
+
     def verdict(check: dict[str, Any]) -> str:
         figures = ", ".join(f"{kind} {error}" for kind, error in check.items() if kind != "agrees")
         return figures if check["agrees"] else f"**wrong**: {figures}"
@@ -102,7 +65,11 @@ def accelerator_checks(results: Sequence[dict[str, Any]] = ()) -> Table:
                 found[name] = f"{outcome}: {part[outcome]}"
         return {name: " ".join(text.split()).replace("|", "\\|") for name, text in found.items()}
 
-    return _across(results, cells)
+    results = results or _every("accelerator")
+    columns = [cells(result) for result in results]
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
+    return ["Check", *(f"{_hardware(result)}, `{result['setup']['config']}`" for result in results)], rows
 
 
 def run_cost() -> Table:

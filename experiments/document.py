@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments import atari_tables, benchmark_tables, retention_tables, score_tables
+from experiments import atari_tables, benchmark_tables, plasticity_tables, retention_tables, score_tables
 from experiments.benchmark_tables import Table
 from experiments.score_tables import RESULTS
 
@@ -37,6 +37,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "minatar": retention_tables.finals,
     "retention": retention_tables.retention,
     "routing": retention_tables.routing,
+    "forgetting": plasticity_tables.forgetting,
+    "transfer": plasticity_tables.transfer,
     "unseen": retention_tables.unseen,
     "quick": lambda: score_tables.sequence("quick", 1),
     "atari": lambda: atari_tables.dreams(each_seed=True),
@@ -44,9 +46,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "atari finals": atari_tables.finals,
     "atari diagnosis": lambda: score_tables.diagnosis("atari/tokwm/seed0", ATARI_LINKS),
     "probe": lambda: score_tables.study("probe"),
-    "online": lambda: benchmark_tables.online("online-minatar-cpu", "online-laptop-cpu"),
-    "speed": lambda: benchmark_tables.speedups("imagination-paper-cpu", "imagination-paper-cpu-batch1"),
-    "accelerator speed": benchmark_tables.accelerator_speed,
+    "speed": benchmark_tables.speed,
+    "whole runs": score_tables.whole_runs,
     "accelerator checks": benchmark_tables.accelerator_checks,
     "run cost": benchmark_tables.run_cost,
 }

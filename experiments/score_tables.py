@@ -133,6 +133,19 @@ def planning() -> Table:
     return ["Acts by", "Score", "Floor", "Blindfolded", "Each seed"], rows
 
 
+def whole_runs() -> Table:
+    """The online stage's time, as means over the published seeds."""
+    rows = []
+    for preset, arm in ("quick", "quick/tokwm"), ("laptop", "atari/tokwm"):
+        spent = [json.loads(path.read_text())["seconds"] for path in RESULTS.glob(f"{arm}/*/run.json")]
+        training, scoring = (
+            statistics.fmean(x[phase] for x in spent) for phase in ("training", "evaluation")
+        )
+        share = scoring / (training + scoring)
+        rows.append([f"`{preset}`", f"{training / 60:.1f}", f"{scoring / 60:.1f}", f"{share:.0%}"])
+    return ["Preset", "Minutes of online training", "Minutes of evaluation", "Evaluation's share"], rows
+
+
 def diagnosis(pattern: str, names: Sequence[str]) -> Table:
     """Of the agent's own play, in the runs that `pattern` finds."""
     rows = [

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from experiments import atari_tables, document, retention_tables, score_tables
+from experiments import atari_tables, document, plasticity_tables, retention_tables, score_tables
 from tokwm_jax.analysis import metrics, runs
 from tokwm_jax.core import scores
 
@@ -88,3 +88,16 @@ def test_the_atari_aggregate_is_over_games_and_then_seeds(monkeypatch):
 
     monkeypatch.setattr(atari_tables, "summaries", summaries)
     assert atari_tables.finals()[1][0][1:7] == ["2", "30", "15", "2", "1.00 ± 6.35", "0.50 ± 0.00"]
+
+
+def test_the_steps_to_learn_a_game_count_from_its_own_start():
+    """Half-way from random play to DQN is 4.7 on Breakout. What it scored before its turn does not count."""
+    game = "minatar:breakout"
+    run = runs.read(document.RESULTS / "plasticity" / "lora" / "seed0")
+
+    def steps(*scored):
+        rows = [runs.Evaluation(step, 2, False, game, "aware", [score]) for step, score in scored]
+        return plasticity_tables.steps_to_learn(run._replace(evaluations=rows))
+
+    assert steps((24_000, 9.0), (25_000, 4.6), (26_000, 4.8), (27_000, 9.0)) == 2000
+    assert steps((24_000, 9.0), (36_000, 4.6)) is None

@@ -11,7 +11,17 @@ FOLDER = (
     _PACKAGE / "results" if (_PACKAGE / "results").exists() else _PACKAGE.parent / "experiments" / "results"
 )
 # pyproject.toml names them too.
-STUDIES = ("atari", "imagination", "ladder", "minatar", "paper_small", "probe", "tracks", "unseen")
+STUDIES = (
+    "atari",
+    "imagination",
+    "ladder",
+    "minatar",
+    "paper_small",
+    "plasticity",
+    "probe",
+    "tracks",
+    "unseen",
+)
 
 
 def is_named(path: Path) -> bool:

@@ -1,0 +1,65 @@
+"""The tables of `plasticity`: what the model and the policy forget, and how soon a new game is learned."""
+
+import json
+import statistics
+
+from experiments.benchmark_tables import Table
+from experiments.score_tables import RESULTS, cell, means, summaries
+from tokwm_jax.analysis import runs
+from tokwm_jax.core import scores
+
+STUDY = "plasticity"
+MODES = ("lora", "heads", "full")
+LEARNED = 0.5  # of the way from random play to DQN
+
+
+def _model(mode: str, figure: str) -> tuple[list[float], list[float]]:
+    """Each seed's mean over the old games: just after each was trained, and after the last game."""
+    just_trained, final = [], []
+    for path in sorted(RESULTS.glob(f"{STUDY}/{mode}/seed*/forgetting.json")):
+        *earlier, last = json.loads(path.read_text())["after"]
+        just_trained.append(statistics.fmean(each["games"][each["trained"]][figure] for each in earlier))
+        final.append(statistics.fmean(last["games"][each["trained"]][figure] for each in earlier))
+    return just_trained, final
+
+
+def _policy(mode: str, stage: str) -> list[float]:
+    """Each seed's mean normalised score over the old games."""
+    return [
+        statistics.fmean(
+            scores.normalised(game, seed["scores"][game][stage]["mean"]) or 0.0 for game in seed["games"][:-1]
+        )
+        for seed in summaries(STUDY, mode)
+    ]
+
+
+def forgetting() -> Table:
+    rows = []
+    for mode in MODES:
+        loss = [cell(values, 1) for values in _model(mode, "nats")]
+        score = [cell(_policy(mode, stage), 2) for stage in ("just_trained", "final")]
+        rows.append([f"`{mode}`", len(summaries(STUDY, mode)), *loss, *score])
+    header = ["Model's loss, just trained", "At the end", "Policy's score, just trained", "At the end"]
+    return ["Arm", "Seeds", *header], rows
+
+
+def steps_to_learn(run: runs.RunLogs) -> int | None:
+    """Of the last game's own training, until an evaluation first reaches `LEARNED`."""
+    start = run.boundaries[-2]
+    for row in run.select(run.games[-1], run.modes[0]):
+        if row.step > start and (row.normalised or 0.0) >= LEARNED:
+            return row.step - start
+    return None
+
+
+def transfer() -> Table:
+    rows = []
+    for mode in MODES:
+        for arm, label in (mode, "After two games"), (f"{mode}_fresh", "Fresh"):
+            seeds = summaries(STUDY, arm)
+            each = [
+                steps_to_learn(runs.read(folder)) for folder in sorted(RESULTS.glob(f"{STUDY}/{arm}/seed*"))
+            ]
+            steps = ", ".join("never" if count is None else f"{count / 1000:.0f}" for count in each)
+            rows.append([f"`{mode}`", label, steps, cell(means(seeds, seeds[0]["games"][-1], "final"), 1)])
+    return ["Arm", "Start", "Each seed's thousands of steps to half of DQN", "Score after 12,000 steps"], rows
