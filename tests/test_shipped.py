@@ -86,7 +86,7 @@ def test_the_walk_through_with_smokes_budget(tmp_path, monkeypatch):
     assert runs.read(tmp_path / "runs/seven").games == [*old.config.games, "Alien"]
     assert all(same(old.params.experts[i].policy, new.params.experts[i].policy) for i in range(6))
     assert new.params.experts[6].played[6] == 128
-    assert old.params.tokenizer["looks"].sum() < new.params.tokenizer["looks"].sum()
+    assert (old.params.tokenizer["age"][7], new.params.tokenizer["age"][7]) == (0, 128)  # Alien's book
     with (tmp_path / "figures/curves.csv").open() as table:
         assert {"Ours", "Rank 2"} <= {row["label"] for row in csv.DictReader(table)}
     assert (tmp_path / "figures/curves_column.pdf").exists()
