@@ -4,41 +4,33 @@ import json
 import statistics
 
 from experiments.benchmark_tables import Table
+from experiments.retention_tables import normalised
 from experiments.score_tables import RESULTS, cell, means, summaries
 from tokwm_jax.analysis import runs
-from tokwm_jax.core import scores
 
 STUDY = "plasticity"
 MODES = ("lora", "heads", "full")
 LEARNED = 0.5  # of the way from random play to DQN
 
 
-def _model(mode: str, figure: str) -> tuple[list[float], list[float]]:
+def _model_loss(mode: str) -> tuple[list[float], list[float]]:
     """Each seed's mean over the old games: just after each was trained, and after the last game."""
     just_trained, final = [], []
     for path in sorted(RESULTS.glob(f"{STUDY}/{mode}/seed*/forgetting.json")):
         *earlier, last = json.loads(path.read_text())["after"]
-        just_trained.append(statistics.fmean(each["games"][each["trained"]][figure] for each in earlier))
-        final.append(statistics.fmean(last["games"][each["trained"]][figure] for each in earlier))
+        just_trained.append(statistics.fmean(each["games"][each["trained"]]["nats"] for each in earlier))
+        final.append(statistics.fmean(last["games"][each["trained"]]["nats"] for each in earlier))
     return just_trained, final
-
-
-def _policy(mode: str, stage: str) -> list[float]:
-    """Each seed's mean normalised score over the old games."""
-    return [
-        statistics.fmean(
-            scores.normalised(game, seed["scores"][game][stage]["mean"]) or 0.0 for game in seed["games"][:-1]
-        )
-        for seed in summaries(STUDY, mode)
-    ]
 
 
 def forgetting() -> Table:
     rows = []
     for mode in MODES:
-        loss = [cell(values, 1) for values in _model(mode, "nats")]
-        score = [cell(_policy(mode, stage), 2) for stage in ("just_trained", "final")]
-        rows.append([f"`{mode}`", len(summaries(STUDY, mode)), *loss, *score])
+        loss = [cell(values, 1) for values in _model_loss(mode)]
+        seeds = summaries(STUDY, mode)
+        old = seeds[0]["games"][:-1]
+        score = [cell(normalised(seeds, stage, old), 2) for stage in ("just_trained", "final")]
+        rows.append([f"`{mode}`", len(seeds), *loss, *score])
     header = ["Model's loss, just trained", "At the end", "Policy's score, just trained", "At the end"]
     return ["Arm", "Seeds", *header], rows
 

@@ -3,6 +3,7 @@
 import json
 import math
 import statistics
+from collections.abc import Sequence
 
 import jax
 
@@ -20,10 +21,11 @@ ARMS = sorted(path.name for path in (RESULTS / STUDY).iterdir())
 RETAINING = ("tokwm", "no_rehearsal", "per_game", "mixture", "dreamed", "clear", "clear_10x", "impala_10x")
 
 
-def normalised(seeds: Seeds, score: str) -> list[float]:
-    """Each seed's mean over the games."""
+def normalised(seeds: Seeds, score: str, games: Sequence[str] = ()) -> list[float]:
+    """Each seed's mean over those games, or else over all."""
     each = [
-        [scores.normalised(game, x) or 0.0 for x in means(seeds, game, score)] for game in seeds[0]["games"]
+        [scores.normalised(game, x) or 0.0 for x in means(seeds, game, score)]
+        for game in games or seeds[0]["games"]
     ]
     return [statistics.fmean(seed) for seed in zip(*each, strict=True)]
 
