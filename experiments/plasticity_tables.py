@@ -29,10 +29,10 @@ def forgetting() -> Table:
         loss = [cell(values, 1) for values in _model_loss(mode)]
         seeds = summaries(STUDY, mode)
         old = seeds[0]["games"][:-1]
-        score = [cell(normalised(seeds, stage, old), 2) for stage in ("just_trained", "final")]
+        score = [cell(normalised(seeds, stage, old), 2) for stage in ("just_trained", "final", "blindfolded")]
         rows.append([f"`{mode}`", len(seeds), *loss, *score])
     header = ["Model's loss, just trained", "At the end", "Policy's score, just trained", "At the end"]
-    return ["Arm", "Seeds", *header], rows
+    return ["Arm", "Seeds", *header, "Blindfolded"], rows
 
 
 def steps_to_learn(run: runs.RunLogs) -> int | None:
@@ -53,5 +53,8 @@ def transfer() -> Table:
                 steps_to_learn(runs.read(folder)) for folder in sorted(RESULTS.glob(f"{STUDY}/{arm}/seed*"))
             ]
             steps = ", ".join("never" if count is None else f"{count / 1000:.0f}" for count in each)
-            rows.append([f"`{mode}`", label, steps, cell(means(seeds, seeds[0]["games"][-1], "final"), 1)])
-    return ["Arm", "Start", "Each seed's thousands of steps to half of DQN", "Score after 12,000 steps"], rows
+            game = seeds[0]["games"][-1]
+            scored = [cell(means(seeds, game, score), 1) for score in ("final", "blindfolded", "random")]
+            rows.append([f"`{mode}`", label, steps, *scored])
+    header = ["Arm", "Start", "Each seed's thousands of steps to half of DQN", "Score after 12,000 steps"]
+    return [*header, "Blindfolded", "Random play"], rows
