@@ -3,7 +3,7 @@
 import statistics
 
 from experiments.benchmark_tables import Table
-from experiments.score_tables import Seeds, against_controls, cell, means, starred, summaries
+from experiments.score_tables import Seeds, against_controls, cell, each_seed, means, starred, summaries
 from tokwm_jax.core import scores
 from tokwm_jax.core.statistics import above
 
@@ -17,19 +17,21 @@ AGENTS = {
 }
 
 
-def _each_seed(seeds: Seeds, game: str, digits: int) -> str:
-    return "; ".join(f"{score:,.{digits}f}" for score in means(seeds, game, "just_trained"))
-
-
-def dreams(each_seed: bool) -> Table:
+def dreams(with_seeds: bool) -> Table:
     """Each game just after its training, beside the three controls."""
     ours, real, rows = summaries("atari"), summaries("atari", "real"), []
     for game in ours[0]["games"]:
         own, played = means(ours, game, "just_trained"), means(real, game, "just_trained")
         rows.append([game, *against_controls(ours, game, 0), starred(played, 0, above(own, played))])
-        rows[-1] += [_each_seed(ours, game, 0)] if each_seed else []
+        rows[-1] += [each_seed(ours, game, 0)] if with_seeds else []
     header = ["Game", "Dreams", "Floor", "Blindfolded", "Real play alone"]
-    return header + (["Each seed's dreams"] if each_seed else []), rows
+    return header + (["Each seed's dreams"] if with_seeds else []), rows
+
+
+def more() -> Table:
+    seeds = summaries("atari_more", "dreams")
+    rows = [[game, *against_controls(seeds, game), each_seed(seeds, game)] for game in seeds[0]["games"]]
+    return ["Game", "Dreams", "Floor", "Blindfolded", "Each seed"], rows
 
 
 def _of_human(seeds: Seeds, stage: str) -> list[list[float]]:

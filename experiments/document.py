@@ -7,7 +7,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments import atari_tables, benchmark_tables, plasticity_tables, retention_tables, score_tables
+from experiments import (
+    atari_tables,
+    benchmark_tables,
+    plasticity_tables,
+    retention_tables,
+    routing_tables,
+    score_tables,
+)
 from experiments.benchmark_tables import Table
 from experiments.score_tables import RESULTS
 
@@ -36,16 +43,16 @@ TABLES: dict[str, Callable[[], Table]] = {
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),
     "minatar": retention_tables.finals,
     "retention": retention_tables.retention,
-    "routing": retention_tables.routing,
+    "routing": routing_tables.routing,
     "forgetting": plasticity_tables.forgetting,
     "transfer": plasticity_tables.transfer,
     "unseen": retention_tables.unseen,
     "quick": lambda: score_tables.sequence("quick", 1),
-    "atari": lambda: atari_tables.dreams(each_seed=True),
-    "atari headline": lambda: atari_tables.dreams(each_seed=False),
+    "atari": lambda: atari_tables.dreams(with_seeds=True),
+    "atari headline": lambda: atari_tables.dreams(with_seeds=False),
     "atari finals": atari_tables.finals,
+    "atari more": atari_tables.more,
     "atari diagnosis": lambda: score_tables.diagnosis("atari/tokwm/seed0", ATARI_LINKS),
-    "probe": lambda: score_tables.study("probe"),
     "speed": benchmark_tables.speed,
     "whole runs": score_tables.whole_runs,
     "accelerator checks": benchmark_tables.accelerator_checks,

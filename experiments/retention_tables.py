@@ -1,6 +1,5 @@
 """The tables of `minatar` and `unseen`: what is learned, what is kept, and what keeping it takes."""
 
-import json
 import math
 import statistics
 from collections.abc import Sequence
@@ -87,28 +86,6 @@ def retention() -> Table:
         shares = [f"{kept(seeds, game):.0%}" for game in config.games[:-1]]
         rows.append([f"`{arm}`", *shares, f"{held_bytes(config) / 1e6:.1f}"])
     return ["Arm", *(f"Kept of {game.partition(':')[2]}" for game in config.games[:-1]), "MB held"], rows
-
-
-def routing() -> Table:
-    """Of `mixture`'s own play, as means over seeds."""
-    seeds = [
-        json.loads(path.read_text())["agent"]
-        for path in sorted(RESULTS.glob(f"{STUDY}/mixture/*/diagnostics.json"))
-    ]
-    forms = {
-        "routing_accuracy": ".2%",
-        "frames_to_notice": ".1f",
-        "steps_of_other_experts": ",.0f",
-        "expert_parameters": ",.0f",
-    }
-    rows = [
-        [
-            game,
-            *(format(statistics.fmean(seed[game][name] for seed in seeds), x) for name, x in forms.items()),
-        ]
-        for game in seeds[0]
-    ]
-    return ["Game", *(f"`{name}`" for name in forms)], rows
 
 
 def unseen() -> Table:

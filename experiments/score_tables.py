@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.benchmark_tables import Table
-from tokwm_jax.analysis import arms, comparison, metrics, runs, study_tables, tables
+from tokwm_jax.analysis import metrics, runs, tables
 from tokwm_jax.core import scores
 from tokwm_jax.core.statistics import above, above_in_pairs, margin
 from tokwm_jax.runs.presets import LADDER
@@ -93,15 +93,15 @@ def imagination() -> Table:
     return ["MinAtar", *DREAMS, "Goal"], rows
 
 
-def _each_seed(seeds: Seeds, game: str) -> str:
-    return ", ".join(f"{score:.1f}" for score in means(seeds, game, "just_trained"))
+def each_seed(seeds: Seeds, game: str, digits: int = 1) -> str:
+    return "; ".join(f"{score:,.{digits}f}" for score in means(seeds, game, "just_trained"))
 
 
 def paper_small() -> Table:
     rows = []
     for name in "breakout", "freeway", "space_invaders":
         game, seeds = f"minatar:{name}", summaries("paper_small", f"{name}_paper")
-        rows.append([name, *against_controls(seeds, game), _each_seed(seeds, game)])
+        rows.append([name, *against_controls(seeds, game), each_seed(seeds, game)])
     return ["MinAtar", "The paper's networks", "Floor", "Blindfolded", "Each seed"], rows
 
 
@@ -129,7 +129,7 @@ def planning() -> Table:
     game, rows = "minatar:breakout", []
     for arm, label in ("tokwm", "The policy"), ("plan", "Search"):
         seeds = summaries("planning", arm)
-        rows.append([label, *against_controls(seeds, game), _each_seed(seeds, game)])
+        rows.append([label, *against_controls(seeds, game), each_seed(seeds, game)])
     return ["Acts by", "Score", "Floor", "Blindfolded", "Each seed"], rows
 
 
@@ -154,18 +154,3 @@ def diagnosis(pattern: str, names: Sequence[str]) -> Table:
         for game, figures in json.loads(path.read_text())["agent"].items()
     ]
     return ["Game", *(f"`{name}`" for name in names)], rows
-
-
-def study(name: str) -> Table:
-    """Each arm's first mode."""
-    compared = comparison.compare(arms.group([runs.read(folder) for folder in arms.find(RESULTS / name)]))
-    rows = [
-        [
-            f"`{label}`",
-            study_tables.blindfolded(arm),
-            *(study_tables.estimate(figures[key]) for key in ("just_trained", "final", "forgetting")),
-        ]
-        for label, arm in study_tables.arms_of(compared)
-        for figures in list(arm["modes"].values())[:1]
-    ]
-    return ["Arm", "Blindfolded", "Just trained", "Final", "F"], rows

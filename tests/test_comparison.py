@@ -10,7 +10,7 @@ import pytest
 
 from tests.test_report import between, write_run
 from tokwm_jax import InputError, forgetting_and_transfer
-from tokwm_jax.analysis import aggregate, arms, runs, study_plots
+from tokwm_jax.analysis import aggregate, arms, discovery, runs, study_plots
 from tokwm_jax.cli.main import main
 
 # F is 0.5 and 0.125, and Z is 0.25 and 0. Catch's best is 10, and shoot's 100.
@@ -51,7 +51,8 @@ def test_table_4_by_hand(tmp_path, capsys):
     assert found["final_iqm"]["interval"] is None
     assert found["forgetting_matrix"]["cells"] == [[None, 0.3125], [None, None]]
     assert (arm["pretraining_steps"], arm["online_steps"], found["quoted"]) == (700, 20, None)
-    line = study_plots.curves(arms.group([runs.read(path) for path in arms.find(tmp_path)])).axes[0].lines[0]
+    folders, _ = discovery.search(tmp_path)
+    line = study_plots.curves(arms.group([runs.read(path) for path in folders])).axes[0].lines[0]
     assert line.get_xydata().tolist() == [[0, 2], [1, 9], [2, 6]]
 
 

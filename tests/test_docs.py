@@ -48,8 +48,8 @@ def test_the_published_probe_runs_learned_by_looking_and_kept_it(seed):
 
 
 def test_a_stale_table_is_noticed():
-    page = "<!-- table: probe -->\n| stale |\n<!-- end -->"
-    assert "stale" not in document.refreshed(page) and "no_lora" in document.refreshed(page)
+    page = "<!-- table: quick -->\n| stale |\n<!-- end -->"
+    assert "stale" not in document.refreshed(page) and "minatar:breakout" in document.refreshed(page)
 
 
 def test_a_tables_cell_has_students_interval():

@@ -11,14 +11,14 @@ import pytest
 from tests.helpers import ROOT
 from tests.test_comparison import write_arm
 from tests.test_report_warnings import records, write_seeds
-from tokwm_jax.analysis import arms, comparison, drawing, runs, study_plots, style
+from tokwm_jax.analysis import arms, comparison, discovery, drawing, runs, study_plots, style
 from tokwm_jax.cli.main import main
 
 AWKWARD = '[Ours] _50% $\\oops{$ & co -- "é" ą λ≤10⁶ 模型 ~^#<|>`'
 
 
 def grouped(folder):
-    return arms.group([runs.read(path) for path in arms.find(folder)])
+    return arms.group([runs.read(path) for path in discovery.search(folder)[0]])
 
 
 @pytest.fixture(scope="module")

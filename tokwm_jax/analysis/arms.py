@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokwm_jax.analysis.discovery import is_seed, search
+from tokwm_jax.analysis.discovery import is_seed
 from tokwm_jax.analysis.runs import RunLogs
 from tokwm_jax.core import settings
 from tokwm_jax.core.errors import InputError, unknown
@@ -37,11 +37,6 @@ INCIDENTAL = (
     "wandb",
     "preset",
 )
-
-
-def find(folder: Path) -> list[Path]:
-    """`folder` if it is a run, or else the runs below it."""
-    return search(folder)[0]
 
 
 def settings_of(run: RunLogs) -> dict[str, Any]:

@@ -13,6 +13,7 @@ FOLDER = (
 # pyproject.toml names them too.
 STUDIES = (
     "atari",
+    "atari_more",
     "imagination",
     "ladder",
     "minatar",
