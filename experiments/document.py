@@ -14,6 +14,7 @@ from experiments import (
     retention_tables,
     routing_tables,
     score_tables,
+    search_tables,
 )
 from experiments.benchmark_tables import Table
 from experiments.score_tables import RESULTS
@@ -42,6 +43,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "imagination": score_tables.imagination,
     "imagination diagnosis": lambda: score_tables.diagnosis("imagination/*_dreams/seed0", LINKS),
     "minatar": retention_tables.finals,
+    "baseline search": search_tables.search,
     "retention": retention_tables.retention,
     "routing": routing_tables.routing,
     "forgetting": plasticity_tables.forgetting,

@@ -2,9 +2,17 @@ import re
 
 import pytest
 
-from experiments import atari_tables, document, plasticity_tables, retention_tables, score_tables
+from experiments import (
+    atari_tables,
+    document,
+    plasticity_tables,
+    retention_tables,
+    score_tables,
+    search_tables,
+)
 from tokwm_jax.analysis import metrics, runs
 from tokwm_jax.core import scores
+from tokwm_jax.runs import minatar_studies
 
 
 @pytest.mark.parametrize(
@@ -69,6 +77,14 @@ def test_what_is_kept_is_a_share_of_the_mean_gain_over_random_play():
         for top, end in ((4, 4), (20, 5))
     ]
     assert retention_tables.kept(seeds, "game") == 0.25
+
+
+def test_each_baseline_is_compared_at_the_best_of_its_twelve_trials():
+    arms = minatar_studies.minatar()["arms"]
+    for agent in minatar_studies.TUNED:
+        trials = search_tables.trials(agent)
+        best = max(trials, key=lambda trial: trial.score)
+        assert len(trials) == 12 and best.settings.items() <= arms[agent].items()
 
 
 def test_the_atari_aggregate_is_over_games_and_then_seeds(monkeypatch):

@@ -22,6 +22,14 @@ _OWN_SEARCH: dict[str, dict[str, list[Any]]] = {
     "progress_compress": {"ewc.compress_weight": [3e3, 1e6]},
     "clear": {"clear.policy_weight": [0.1, 0.5]},
 }
+# The best trial of each.
+TUNED: dict[str, dict[str, Any]] = {
+    "impala": {"impala.replays": 3, "impala.rate": 5e-3, "impala.discount": 0.97},
+    "ewc": {"impala.replays": 3, "impala.rate": 5e-3, "ewc.weight": 3e4},
+    "online_ewc": {"impala.replays": 3, "impala.rate": 5e-3, "ewc.online_weight": 1e5},
+    "progress_compress": {"impala.replays": 11, "impala.rate": 5e-3, "ewc.compress_weight": 1e6},
+    "clear": {"impala.replays": 0, "impala.rate": 5e-3, "clear.policy_weight": 0.1},
+}
 
 
 def baseline_search() -> Study:
@@ -43,7 +51,7 @@ def minatar() -> Study:
         "per_game": {},
         "mixture": {"adapt.mode": "mixture", "env.actions": "full", "budgets": [12_800, 9600, 13_600]},
         "dreamed": paper | {"rehearsal.starts": 256},
-        **{name: {"agent": name, **_BASELINE} for name in _OWN_SEARCH},
+        **{name: {"agent": name, **_BASELINE, **own} for name, own in TUNED.items()},
         "random": {"agent": "random"},
     }
     longer: dict[str, Any] = {"steps_per_game": 200_000, "evaluation.every": 100_000}
