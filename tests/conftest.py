@@ -14,8 +14,8 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "xla")
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
-# The older emitters compile sooner. JAX 0.12 has lost them, and aborts on their flag.
-if tuple(map(int, metadata.version("jaxlib").split(".")[:2])) < (0, 12):
+# The older emitters compile sooner. JAX 0.11.2 has lost them, and aborts on their flag.
+if tuple(map(int, metadata.version("jaxlib").split(".")[:2])) < (0, 11):
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
     )
