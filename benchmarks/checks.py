@@ -52,7 +52,7 @@ def cudnn(config: Config) -> Result:
         name += ", with a bias" if shape.biased else ""
         try:
             found[name] = _judged(attention_trials.flash_errors(shape, batch))
-        except (RuntimeError, ValueError) as error:
+        except Exception as error:
             found[name] = {"agrees": False, "error": str(error)[:300]}
     return found
 

@@ -122,7 +122,7 @@ def test_a_kernel_that_fails_its_trial_is_not_used(fault, warning, monkeypatch):
         if fault == "bias":  # right in all but the bias's gradient
             bias = jax.lax.stop_gradient(bias)
         if fault == "raises" or (fault == "cached" and query.shape[1] == 1):
-            raise jax.errors.JaxRuntimeError("no engine")
+            raise {"raises": IndexError, "cached": jax.errors.JaxRuntimeError}[fault]("no engine")
         return attend(query, key, value, bias, None if fault == "wrong" else mask)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
@@ -142,6 +142,12 @@ def test_auto_takes_cudnn_only_where_it_is_faster(asked, flash_seconds, kernel, 
     seconds = {attention.flash: flash_seconds, attention.plain: 1.0}
     monkeypatch.setattr(attention_trials, "seconds", lambda attend, load: seconds[attend])
     assert agents.attention_kernel(tiny(precision="bfloat16", attention=asked), True) == kernel
+
+
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError("no engine"), IndexError("raw_hash_map<>::at")])
+def test_a_kernel_that_fails_while_it_is_timed_is_not_used(error, monkeypatch):
+    monkeypatch.setattr(attention_trials, "seconds", Mock(side_effect=error))
+    assert not attention_trials.flash_is_faster.__wrapped__((Load(Shape(2, 8, 5, 5), 2, calls=1),))
 
 
 @pytest.mark.parametrize("shape", [Shape(2, 8, 5, 5, biased=True), Shape(2, 8, 1, 3)])

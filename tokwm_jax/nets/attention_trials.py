@@ -82,7 +82,7 @@ def flash_works(shapes: tuple[Shape, ...]) -> bool:
             if all(error < TOLERANCE for error in flash_errors(shape).values()):
                 continue
             problem = "its result is wrong"
-        except (RuntimeError, ValueError) as error:
+        except Exception as error:  # XLA's C++ errors arrive as many types, IndexError among them
             problem = str(error)[:200]
         log.warning("cuDNN's attention does not work here on %s: %s", shape, problem)
         return False
@@ -108,7 +108,7 @@ def seconds(attend: Attend, load: Load) -> float:
 def flash_is_faster(loads: tuple[Load, ...]) -> bool:
     try:
         flash = sum(seconds(attention.flash, load) for load in loads)
-    except (RuntimeError, ValueError) as error:
+    except Exception as error:
         log.warning("cuDNN's attention does not work here at the run's batch sizes: %s", str(error)[:200])
         return False
     plain = sum(seconds(attention.plain, load) for load in loads)
