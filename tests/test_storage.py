@@ -82,6 +82,7 @@ def counted(tmp_path):
 def test_a_data_set_keeps_each_environments_rows_in_order(counted):
     rows, count = counted.rows, counted.frames(np.arange(120))[:, 0, 0, 0].astype(int)
     assert count.tolist() == [0, 1, 2, 3] * 15 + [0, 1, 2, 3, 4, 5] * 10
+    assert counted.frames(np.array([65, 1, 3]))[:, 0, 0, 0].tolist() == [5, 1, 3]  # fewer than the threads
     pair = ~rows["first"][1:]
     assert_array_equal(rows["reward"][1:][pair], (100 * count + rows["action"])[:-1][pair])
     assert counted.earlier(np.array([4, 5])).tolist() == [4, 4]

@@ -3,6 +3,7 @@ need not fit in memory."""
 
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,9 @@ ROW = np.dtype(
         ("terminal", "?"),
     ]
 )
+# On one thread, unpacking a batch takes several times as long as a GPU takes to learn from it.
+THREADS = 4
+_READERS = ThreadPoolExecutor(THREADS)
 
 
 def write(folder: Path, name: str, play: Iterable[tuple[Step, np.ndarray]]) -> None:
@@ -58,6 +62,9 @@ class Dataset:
 
     def frames(self, indices: np.ndarray) -> np.ndarray:
         """uint8 [len(indices), *frame]."""
+        return np.concatenate(list(_READERS.map(self._unpack, np.array_split(indices, THREADS))))
+
+    def _unpack(self, indices: np.ndarray) -> np.ndarray:
         places = self.rows[["offset", "bytes"]][indices].tolist()
         try:
             raw = b"".join(zlib.decompress(self._frames[at : at + size].data) for at, size in places)
