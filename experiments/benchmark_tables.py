@@ -1,5 +1,6 @@
 """The tables of `docs/performance.md`, from the benchmarks' JSON in `experiments/results/benchmarks`."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,10 +18,14 @@ def _every(benchmark: str) -> list[dict[str, Any]]:
     return [json.loads(path.read_text()) for path in sorted(FOLDER.glob(f"{benchmark}-*.json"))]
 
 
+def _on_cpu(result: dict[str, Any]) -> bool:
+    return result["setup"]["device"] == "cpu"
+
+
 def _hardware(result: dict[str, Any]) -> str:
     setup = result["setup"]
     cores = "one core" if setup["cores"] == 1 else f"{setup['cores']} cores"
-    return f"{setup['processor']}, {cores}" if setup["device"] == "cpu" else setup["device"]
+    return f"{setup['processor']}, {cores}" if _on_cpu(result) else setup["device"]
 
 
 def _share(row: dict[str, Any]) -> str:
@@ -37,17 +42,42 @@ def _row(result: dict[str, Any], command: str, timed: dict[str, Any], steps: int
 
 
 def speed() -> Table:
-    """A row for each published timing of imagination."""
-    rows = [["A whole iteration", *_row(found, "online", found["imagined"])] for found in _every("online")]
-    for found in _every("imagination"):
+    """A row for each published timing of imagination on a CPU."""
+    rows = []
+    for found in filter(_on_cpu, _every("online")):
+        rows.append(["A whole iteration", *_row(found, "online", found["imagined"])])
+    for found in filter(_on_cpu, _every("imagination")):
         for name, timed in found["rows"].items():
             rows.append([name[0].upper() + name[1:], *_row(found, "imagination", timed, timed["horizon"])])
-    for found in _every("accelerator"):
-        for timed in filter(lambda part: "imagined_steps_per_s" in part, found["parts"].values()):
-            name, horizon = f"With the policy, batch {timed['batch']}", found["setup"]["horizon"]
-            rows.append([name, *_row(found, "accelerator", timed, horizon)])
     header = ["What is timed", "`python -m benchmarks.`", "Processor"]
     return [*header, "Imagined steps a second", "Of the matmul rate"], rows
+
+
+def accelerator_speed() -> Table:
+    """A row for each published timing on an accelerator."""
+    rows = []
+
+    def add(result: dict[str, Any], label: str, timed: dict[str, Any], steps: int = 0) -> None:
+        """`steps` are the imagined steps in each item that was timed."""
+        imagined = f"{steps * timed['per_s']['median']:,.0f}" if steps else ""
+        rate = f"{timed['gflop'] / timed['ms']['median']:,.1f}"
+        rows.append(
+            [_hardware(result), f"`{result['setup']['config']}`", label, ranged(timed["ms"]), imagined, rate]
+        )
+
+    for found in itertools.filterfalse(_on_cpu, _every("accelerator")):
+        horizon = found["setup"]["horizon"]
+        for name, part in found["parts"].items():
+            group, _, which = name.partition("/")
+            if group == "imagination" and "ms" in part:
+                add(found, f"{which} dreams, with the policy", part, horizon)
+            elif group == "steps" and "ms" in part:
+                add(found, f"`{which}`, on a batch of {part['batch']}", part)
+            for rival, timed in part.get("rows", {}).items():
+                add(found, f"{which} dreams, {rival}", timed, horizon)
+    for found in itertools.filterfalse(_on_cpu, _every("online")):
+        add(found, f"A whole iteration in {found['game']}", found["imagined"], steps=1)
+    return ["Device", "Preset", "What is timed", "Milliseconds", "Imagined steps a second", "TFLOP/s"], rows
 
 
 def accelerator_checks(results: Sequence[dict[str, Any]] = ()) -> Table:

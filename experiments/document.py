@@ -57,6 +57,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "atari diagnosis": lambda: score_tables.diagnosis("atari/tokwm/seed0", ATARI_LINKS),
     "speed": benchmark_tables.speed,
     "whole runs": score_tables.whole_runs,
+    "accelerator speed": benchmark_tables.accelerator_speed,
+    "gpu short": lambda: score_tables.sequence("gpu", 0, "short"),
     "accelerator checks": benchmark_tables.accelerator_checks,
     "run cost": benchmark_tables.run_cost,
 }

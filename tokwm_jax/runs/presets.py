@@ -81,7 +81,7 @@ _GPU: dict[str, Any] = {
     "pretrain.model.batch": 128,
     "pretrain.model.updates": 6000,
     # With Table 14's rates and dropout, the ladder learns nothing in as many updates. These are
-    # `paper_small`'s rates over 16, the ratio of the widths, and are untried.
+    # `paper_small`'s rates over 16, the ratio of the widths, and are not tuned.
     "model.dropout": 0.0,
     "pretrain.model.trunk_rate": 2.5e-4,
     "pretrain.model.token_head_rate": 2.5e-4,
