@@ -60,3 +60,32 @@ def finals() -> Table:
             ]
         )
     return ["Agent", "Seeds", *games, "Mean", "Median", "Mean, blindfolded"], rows
+
+
+THREE = {"lora": "One LoRA, one policy", "experts": "An expert for each game"}
+
+
+def three() -> Table:
+    """Each game just after its training, beside its controls, and after the last game."""
+    rows = []
+    for arm, label in THREE.items():
+        seeds = summaries("atari_three", arm)
+        for game in seeds[0]["games"]:
+            scored = *against_controls(seeds, game, 0), cell(means(seeds, game, "final"), 0)
+            rows.append([label, game, *scored, each_seed(seeds, game, 0)])
+    header = ["Design", "Game", "Just trained", "Floor", "Blindfolded", "After the last game"]
+    return [*header, "Each seed, just trained"], rows
+
+
+def three_changes() -> Table:
+    """The paper's F and Z, with the task id and without it."""
+    rows = []
+    for arm, label in THREE.items():
+        seeds = summaries("atari_three", arm)
+        cells = [
+            cell([seed["modes"][mode][name] for seed in seeds], 2)
+            for mode in ("aware", "agnostic")
+            for name in ("forgetting", "transfer")
+        ]
+        rows.append([label, len(seeds), *cells])
+    return ["Design", "Seeds", "F", "Z", "F, no task id", "Z, no task id"], rows

@@ -54,6 +54,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "atari headline": lambda: atari_tables.dreams(with_seeds=False),
     "atari finals": atari_tables.finals,
     "atari more": atari_tables.more,
+    "atari three": atari_tables.three,
+    "atari three changes": atari_tables.three_changes,
     "atari diagnosis": lambda: score_tables.diagnosis("atari/tokwm/seed0", ATARI_LINKS),
     "speed": benchmark_tables.speed,
     "whole runs": score_tables.whole_runs,

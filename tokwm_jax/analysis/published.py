@@ -14,6 +14,7 @@ FOLDER = (
 STUDIES = (
     "atari",
     "atari_more",
+    "atari_three",
     "imagination",
     "ladder",
     "minatar",
