@@ -2,6 +2,8 @@
 
 import statistics
 
+import numpy as np
+
 from experiments.benchmark_tables import Table
 from experiments.score_tables import Seeds, against_controls, cell, each_seed, means, starred, summaries
 from tokwm_jax.core import scores
@@ -78,14 +80,14 @@ def three() -> Table:
 
 
 def three_changes() -> Table:
-    """The paper's F and Z, with the task id and without it."""
+    """The paper's F and Z, beside the mean returns at the start and after each game."""
     rows = []
     for arm, label in THREE.items():
         seeds = summaries("atari_three", arm)
-        cells = [
-            cell([seed["modes"][mode][name] for seed in seeds], 2)
-            for mode in ("aware", "agnostic")
-            for name in ("forgetting", "transfer")
-        ]
-        rows.append([label, len(seeds), *cells])
-    return ["Design", "Seeds", "F", "Z", "F, no task id", "Z, no task id"], rows
+        for mode, told in ("aware", "Yes"), ("agnostic", "No"):
+            own = [seed["modes"][mode] for seed in seeds]
+            returns = np.mean([seed["returns"] for seed in own], 0)
+            courses = ["; ".join(f"{score:,.0f}" for score in game) for game in returns]
+            changes = [cell([seed[name] for seed in own], 2) for name in ("forgetting", "transfer")]
+            rows.append([label, told, *courses, *changes])
+    return ["Design", "Task id", *seeds[0]["games"], "F", "Z"], rows

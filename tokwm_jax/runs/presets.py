@@ -436,7 +436,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation.episodes": 32,
         "evaluation.just_trained_episodes": 64,
         "evaluation.max_steps": 5000,
-        # The best for the final score, on a tuning seed, at 20,000 steps a game.
+        # Shared by the baselines. `minatar_studies.TUNED` has each one's best trial.
         "impala.rate": 5e-3,
         "impala.discount": 0.9,
         "impala.entropy_weight": 0.02,
