@@ -22,7 +22,6 @@ STUDIES = (
     "plasticity",
     "probe",
     "tracks",
-    "unseen",
 )
 
 
