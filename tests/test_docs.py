@@ -79,6 +79,13 @@ def test_what_is_kept_is_a_share_of_the_mean_gain_over_random_play():
     assert retention_tables.kept(seeds, "game") == 0.25
 
 
+def test_the_score_without_the_id_is_the_last_one_scored_without_it():
+    """DQN's scores are 9 on Breakout and 33 on Space Invaders."""
+    modes = {"aware": {"returns": [[0, 0], [0, 0]]}, "agnostic": {"returns": [[1, 9], [2, 33]]}}
+    seed = {"games": ["minatar:breakout", "minatar:space_invaders"], "modes": modes}
+    assert retention_tables.without_id([seed]) == pytest.approx([1.0])
+
+
 def test_each_baseline_is_compared_at_the_best_of_its_twelve_trials():
     arms = minatar_studies.minatar()["arms"]
     for agent in minatar_studies.TUNED:
