@@ -47,6 +47,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "baseline search": search_tables.search,
     "retention": retention_tables.retention,
     "routing": routing_tables.routing,
+    "look alikes": routing_tables.look_alikes,
     "forgetting": plasticity_tables.forgetting,
     "transfer": plasticity_tables.transfer,
     "quick": lambda: score_tables.sequence("quick", 1),

@@ -1,11 +1,11 @@
-"""The tables of the mixture's router."""
+"""The tables of the mixture's router: on different games, and on games that look alike."""
 
 import json
 import statistics
 from typing import Any
 
 from experiments.benchmark_tables import Table
-from experiments.score_tables import RESULTS
+from experiments.score_tables import RESULTS, cell, means, summaries
 
 FORMS = {
     "routing_accuracy": ".2%",
@@ -28,3 +28,24 @@ def routing() -> Table:
         figures = {name: statistics.fmean(seed[game][name] for seed in seeds) for name in FORMS}
         rows.append([game, *(format(figures[name], form) for name, form in FORMS.items())])
     return ["Game", *(f"`{name}`" for name in FORMS)], rows
+
+
+def look_alikes() -> Table:
+    """Who learned from each game's play, and whose turn it is when the agent is scored."""
+    rows = []
+    for arm in "controls", "rewards":
+        seeds, diagnoses = summaries("look_alikes", arm), _diagnoses("look_alikes", arm)
+        for label, game in zip("AB", seeds[0]["games"], strict=True):
+            own = [seed[game] for seed in diagnoses]
+            rows.append(
+                [
+                    f"`{arm}`",
+                    label,
+                    "; ".join(str(figures["expert"]) for figures in own),
+                    "; ".join(f"{figures['steps_of_other_experts']:,}" for figures in own),
+                    f"{statistics.fmean(figures['routing_accuracy'] for figures in own):.1%}",
+                    *(cell(means(seeds, game, score), 1) for score in ("final", "blindfolded", "random")),
+                ]
+            )
+    header = ["Arm", "Game", "Each seed's expert", "Each seed's stray steps", "Frames routed rightly"]
+    return [*header, "Final score", "Blindfolded", "Random play"], rows

@@ -17,6 +17,7 @@ STUDIES = (
     "atari_three",
     "imagination",
     "ladder",
+    "look_alikes",
     "minatar",
     "paper_small",
     "plasticity",
