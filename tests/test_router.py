@@ -2,6 +2,7 @@
 
 import math
 
+import chex
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -39,7 +40,17 @@ def test_surprise_is_that_of_each_places_own_counts():
     ],
 )
 def test_an_expert_is_opened_only_when_none_explains_the_play(found, usual, chosen):
-    assert choose([router.Memory(np.ones((2, 10)), x, 0) for x in usual], BLANK_PLAY, found) == chosen
+    memories = [router.Memory(np.full((2, 10), index + 1), x, 0) for index, x in enumerate(usual)]
+    assert choose(memories, BLANK_PLAY, found) == chosen
+
+
+def test_play_that_either_twin_explains_opens_no_expert():
+    varied, narrow = (router.Memory(np.ones((2, 10)), usual, 0) for usual in (40, 20))
+    turn = turns.before_any(replay.empty(1, 1, 1, 2))
+    turns.begin(turn, 1, trial=0)
+    memories = [varied, narrow, router.blank(2, 10)]
+    assert turns.choose(turn, memories, BLANK_PLAY, np.array([80, 80, 999])) == (1, None)
+    assert turns.choose(turn, memories, BLANK_PLAY, np.array([90, 90, 999])) == (2, None)
 
 
 @pytest.mark.parametrize(("strange", "usual_novelty", "chosen"), [(1, 0, 0), (2, 0, 1), (3, 0.3, 0)])
@@ -54,7 +65,7 @@ def test_a_sprite_in_a_new_place_opens_an_expert_if_most_environments_show_one(
 
 @pytest.mark.parametrize(("blanks", "last"), [(1, (4, 0)), (0, (0, None))])
 def test_a_refuted_experts_twins_are_each_tried_once_before_another_is_opened(blanks, last):
-    twin, stranger = router.Memory(np.ones((2, 10)), 10, 0), router.Memory(np.ones((2, 10)), 3, 0)
+    twin, stranger = router.Memory(np.ones((2, 10)), 10, 0), router.Memory(np.full((2, 10), 2), 3, 0)
     memories = [twin, stranger, twin, twin] + [router.blank(2, 10)] * blanks
     found, turn = np.array([10, 99, 10, 10, 99]), turns.before_any(replay.empty(1, 1, 1, 2))
     turns.begin(turn, 2, trial=0)
@@ -101,22 +112,60 @@ def routes(pictures, models, first):
 
 
 def test_the_pictures_evidence_fades_by_half_a_frame_and_ends_with_an_episode():
-    pictures, models = [[0, 80], [3, 0], [30, 0], [0, 1]], [[0, 0]] * 4
+    pictures, models = [[0, 80], [3, 0], [30, 0], [0, 1]], [[[0, 0]] * 2] * 4
     assert routes(pictures, models, [1, 0, 0, 0]) == [0, 0, 0, 0]  # 3 to 40, 31.5 to 20, 15.75 to 11
     assert routes(pictures, models, [1, 1, 0, 1]) == [0, 1, 1, 0]
 
 
-def test_among_look_alikes_the_oldest_acts_until_its_model_is_the_more_surprised():
-    alike, models = [[10, 10]] * 5, [[9, 0], [1.9, 1], [4, 1], [0, 0], [0, 2]]
-    assert routes(alike, models, [1, 0, 0, 0, 0]) == [0, 0, 1, 1, 1]
-    assert routes(alike, models, [1, 0, 0, 1, 0]) == [0, 0, 1, 1, 0]  # an earlier episode only breaks ties
-    assert routes([[10, 30]] * 5, models, [1, 0, 0, 0, 0]) == [0] * 5
+ALIKE = [[10, 10]] * 6
+NOTHING, BAD_FRAME = [[0, 0], [0, 0]], [[40, 0], [0, 0]]  # the oldest's surprises, and then the other's
+
+
+def test_among_look_alikes_the_oldest_acts_until_its_model_trails_by_ten_nats():
+    models = [
+        BAD_FRAME,
+        BAD_FRAME,
+        [[5.5, 0], [1, 0]],
+        [[0.9, 0], [0, 0]],
+        [[3, 0], [0, 0]],
+        [[0, 0], [2, 0]],
+    ]
+    assert routes(ALIKE, models, [1, 0, 0, 0, 0, 0]) == [0, 0, 0, 0, 1, 0]  # 0, 5, 8.5, 8.5, 10.5, and 1 back
+    assert routes([[10, 30]] * 6, models, [1, 0, 0, 0, 0, 0]) == [0] * 6
+
+
+def test_the_rival_that_the_pictures_favour_has_the_lead():
+    assert routes([[12, 10]] * 2, [NOTHING, NOTHING], [1, 0]) == [1, 1]
+
+
+def test_one_reward_of_the_wrong_sign_outweighs_several_surprising_frames():
+    def paid(forecasts):
+        found = surprise.Forecast(np.zeros(2), np.array(forecasts))
+        return surprise.at_frame_and_reward(found, np.ones(2)).tolist()
+
+    assert routes(ALIKE, [NOTHING, paid([0.9, -0.9]), *[BAD_FRAME] * 4], [1, 0, 0, 0, 0, 0]) == [0] * 6
+    assert routes(ALIKE[:2], [NOTHING, paid([-0.9, 0.9])], [1, 0]) == [0, 1]
+    assert routes(ALIKE[:2], [NOTHING, paid([0, 0.9])], [1, 0]) == [0, 0]  # it only missed one
+
+
+def test_a_rewards_surprise_does_not_grow_beyond_the_typical_size():
+    found = surprise.Forecast(np.array([3.0, 3.0, 3.0]), np.array([0.5, 2.0, -4.0]))
+    assert_allclose(surprise.at_frame_and_reward(found, np.array([1.0, 9.0, 9.0])), [[3, 2], [3, 0], [3, 32]])
+
+
+def test_no_episode_bears_on_the_next():
+    """Or a wrong expert that avoids every reward would act for ever, and a run's fresh start at each game
+    would tell the router of the change."""
+    assert routes(ALIKE, [*[BAD_FRAME] * 5, NOTHING], [1, 0, 0, 0, 1, 0]) == [0, 0, 0, 1, 0, 0]
+    before = router.Standing(np.array([[7.0, 9.0]]), np.ones((1, 2), bool), np.array([[50.0, 0.0]]))
+    given = np.array([[10.0, 10.0]]), np.array([BAD_FRAME]), np.array([True]), np.ones(2, bool)
+    chex.assert_trees_all_equal(router.route(before, *given), router.route(router.level(1, 2), *given))
 
 
 def test_a_game_that_shares_an_earlier_ones_expert_is_not_rightly_routed():
     store = replay.empty(2, 1, 8, 2)
     memory = router.observe(router.blank(2, 10), store.rows.tokens[0], 1.0)
     bank = experts.Bank({}, {}, (experts.Expert({}, {}, (), {}, memory, np.array([8, 8])),))
-    models = np.zeros((2, 8, 1), np.float32)
+    models = np.zeros((2, 8, 1, 2), np.float32)
     figures = routing.examine(bank, kinds.make(tiny()), store, models, np.random.default_rng(0))
     assert [(x["routing_accuracy"], x["frames_to_notice"]) for x in figures] == [(1, 1), (0, None)]

@@ -19,7 +19,7 @@ BATCH = 128
 
 
 def routes(pictures: np.ndarray, models: np.ndarray, first: np.ndarray, begun: np.ndarray) -> np.ndarray:
-    """The expert that acts on each frame, from both kinds of surprise [B, T, E]."""
+    """The expert that acts on each frame, from the surprises [B, T, E] and [B, T, E, 2]."""
 
     def step(standing: router.Standing, given: Tree) -> tuple[router.Standing, jax.Array]:
         picture, model, begins = given
@@ -30,9 +30,9 @@ def routes(pictures: np.ndarray, models: np.ndarray, first: np.ndarray, begun: n
 
 
 def model_surprises(agent: Experts, bank: Bank, store: replay.Replay) -> np.ndarray:
-    """[G, T, E], at the transition to each row. `store` has one stream for each game."""
+    """[G, T, E, 2], at the transition to each row. `store` has one stream for each game."""
     games, _, length = store.priority.shape
-    found = np.zeros((games, length, len(bank.experts)), np.float32)
+    found = np.zeros((games, length, len(bank.experts), 2), np.float32)
     opened = [index for index, expert in enumerate(bank.experts) if expert.memory.usual]
     for game, start in itertools.product(range(games), range(0, length, BATCH)):
         time = np.minimum(start + np.arange(BATCH), length - 1)
@@ -62,7 +62,8 @@ def examine(
             )
             time = (rng.integers(length, size=(SWITCHES, 2, 1)) + np.arange(PATIENCE)) % length
             pictures, forecasts = (
-                x[sources[..., None], time].reshape(SWITCHES, 2 * PATIENCE, -1) for x in (surprises, models)
+                x[sources[..., None], time].reshape(SWITCHES, 2 * PATIENCE, *x.shape[2:])
+                for x in (surprises, models)
             )
             wrong = (
                 routes(pictures, forecasts, np.zeros(pictures.shape[:2], bool), begun)[:, PATIENCE:] != own

@@ -156,18 +156,18 @@ class Experts:
 
     def _surprise(self, model: Model, given: Transitions) -> Array:
         weights, reward = self._weights_and_rewards(model, given)
-        return surprise.total(surprise.forecast(self.networks, weights, given), reward)
+        return surprise.at_frame_and_reward(surprise.forecast(self.networks, weights, given), reward)
 
     def model_surprise(self, bank: Bank, index: int, given: Transitions) -> Array:
-        """Of that expert, [B]."""
+        """Of that expert, at the frame and at the reward: [B, 2]."""
         return self._compiled_surprise(_model(_params(bank, bank.experts[index])), given)
 
     def _rivals_surprises(
         self, bank: Bank, carry: RoutedCarry, tokenizer: Tree, frame: Values, step: Step
     ) -> np.ndarray:
-        """At the transition to this frame, [B, experts]. The models run only where games look alike."""
+        """At the transition to this frame, [B, experts, 2]. The models run only where games look alike."""
         rivals = np.asarray(carry.standing.rivals)
-        surprises = np.zeros(rivals.shape, np.float32)
+        surprises = np.zeros((*rivals.shape, 2), np.float32)
         if rivals.any():
             tokens = frame if tokenizer is None else self.single.compiled_tokenize(tokenizer, frame)
             given = _transitions(carry, tokens, step.first, step.reward)
@@ -184,7 +184,7 @@ class Experts:
         ]
         tokenizer, frame = self.single.perceive(params.tokenizer, carry.own, step)
         if self.told and np.all(task.known):
-            surprises = np.zeros(carry.standing.misfit.shape, np.float32)
+            surprises = np.zeros((*carry.standing.misfit.shape, 2), np.float32)
         else:
             surprises = self._rivals_surprises(params, carry, tokenizer, frame, step)
         return self._compiled_act(tokenizer, seats, carry, frame, step.first, surprises, task, key)
@@ -324,7 +324,7 @@ class Experts:
         memory, played = devices.replicate((router.observe(memory, tokens, found[index]), played))
         experts = list(bank.experts)
         for other in () if self.told else router.twins(memories, index if twin is None else twin):
-            shared = memory._replace(usual_motion=experts[other].memory.usual_motion)
+            shared = experts[other].memory._replace(counts=memory.counts)
             experts[other] = experts[other]._replace(memory=shared)
         extent = self._extent(bank.tokenizer)
         experts[index] = Expert(params.plastic, params.policy, params.scale, extent, memory, played)

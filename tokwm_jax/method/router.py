@@ -19,8 +19,11 @@ RECENT = 0.5  # the weight of a frame's evidence, against that of the next
 HABIT = 0.9  # the same for a rollout, in the usual surprise
 TOLERANCE = 2.0  # an expert explains play up to this many times its usual surprise, and its usual novelty
 LEEWAY = 1.0  # nats by which a model may trail its rivals on a transition, only for being less well trained
-SHOCK = 5.0  # nats: the most that one transition counts against it beyond that
-LAST_EPISODE = 1e-3  # the share of a misfit that outlasts its episode: enough to break a tie
+# A model also misses frames of its own game, where the play is new to it or an action sticks. It hardly ever
+# forecasts a reward of the wrong sign, so one of those outweighs several frames.
+SHOCK = np.array([5.0, 30.0])  # nats beyond the leeway: the most that a frame counts against it, and a reward
+# An expert that acts wrongly may never meet what would refute it, so one surprise must not hand it the play.
+LEAD = 10.0  # nats: by which the one that the pictures favour must trail a rival before that one acts
 
 
 class Memory(NamedTuple):
@@ -55,7 +58,7 @@ class Standing(NamedTuple):
 
     evidence: Values  # against it, from recent pictures
     rivals: Values  # bool: whether the pictures cannot tell it from the best. None is, if only one would be.
-    misfit: Values  # by how much its model has trailed its rivals'
+    misfit: Values  # by how much its model has trailed its rivals', in this episode
 
 
 def level(batch: int, experts: int) -> Standing:
@@ -69,18 +72,22 @@ def route(
 ) -> tuple[Standing, Array]:
     """One frame later, and the expert to act on it [B].
 
-    `pictures` [B, E] are the frame's surprises, and `models` those of the transition to it, which are read
-    only for rivals. Until any play has told rivals apart, the oldest acts.
+    `pictures` [B, E] are the frame's surprises. `models` [B, E, 2] are those of the transition to it, at the
+    frame and at the reward, and are read only for rivals. Nothing outlasts an episode, since the next may
+    be of another game.
     """
     evidence = jnp.where(first[:, None], 0, RECENT * before.evidence) + pictures
-    best_model = jnp.where(before.rivals, models, jnp.inf).min(1, keepdims=True)
-    blame = jnp.where(before.rivals, jnp.clip(models - best_model - LEEWAY, 0, SHOCK), 0)
-    misfit = jnp.where(first[:, None], LAST_EPISODE * before.misfit, before.misfit + blame)
-
     best_picture = jnp.where(begun, evidence, jnp.inf).min(1, keepdims=True)
     alike = begun & (evidence <= TOLERANCE * best_picture)
     rivals = alike & (alike.sum(1, keepdims=True) > 1)
-    return Standing(evidence, rivals, misfit), jnp.where(alike, misfit, jnp.inf).argmin(1)
+
+    best_model = jnp.where(before.rivals[..., None], models, jnp.inf).min(1, keepdims=True)
+    blame = jnp.where(before.rivals, jnp.clip(models - best_model - LEEWAY, 0, SHOCK).sum(-1), 0)
+    misfit = jnp.where(first[:, None], 0, before.misfit + blame)
+    # Twins tie on pictures, which favours the oldest.
+    favourite = jnp.where(begun, evidence, jnp.inf).argmin(1, keepdims=True)
+    handicap = LEAD * (jnp.arange(len(begun)) != favourite)
+    return Standing(evidence, rivals, misfit), jnp.where(alike, misfit + handicap, jnp.inf).argmin(1)
 
 
 def observe(memory: Memory, tokens: np.ndarray, found: float) -> Memory:
@@ -109,12 +116,13 @@ def explains(memory: Memory, tokens: np.ndarray, found: float) -> bool:
 
 
 def twins(memories: Sequence[Memory], index: int) -> list[int]:
-    """The experts that share this one's memory of pictures, itself included."""
+    """The experts that share this one's counts of tokens, itself included. Each has its own usual figures,
+    since one game's play may be far more varied than another's."""
     own = memories[index]
     return [
         other
         for other, memory in enumerate(memories)
-        if other == index or (own.usual and memory.usual == own.usual and (memory.counts == own.counts).all())
+        if other == index or (own.usual and (memory.counts == own.counts).all())
     ]
 
 

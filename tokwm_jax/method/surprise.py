@@ -17,7 +17,7 @@ from tokwm_jax.core.types import NUM_ACTIONS, Tree, Values
 from tokwm_jax.method import losses
 from tokwm_jax.method.networks import Networks
 
-REWARD_SPREAD = 0.5  # of scaled rewards about a forecast, which puts their errors in nats
+REWARD_SPREAD = 0.25  # of scaled rewards about a forecast, which puts their errors in nats
 CONFIDENT = 0.5  # a forecast of a scaled reward beyond this says that one will come
 CREDIT = 3  # one such forecast that comes true makes up for this many that do not
 ODDS = 3.0  # nats: the most that one transition says against the controls
@@ -70,9 +70,10 @@ def under_each_action(networks: Networks, model: Tree, given: Transitions, ids: 
     return jax.tree.map(lambda x: x.reshape(-1, len(ids)), found)
 
 
-def total(found: Forecast, reward: Array) -> Array:
-    """Of the frame and the scaled reward together, in nats."""
-    return found.nats + 0.5 * jnp.square((reward - found.reward) / REWARD_SPREAD)
+def at_frame_and_reward(found: Forecast, reward: Array) -> Array:
+    """[B, 2], in nats. A scaled reward counts up to the typical size, since each expert has its own scale."""
+    error = jnp.clip(reward, -1, 1) - jnp.clip(found.reward, -1, 1)
+    return jnp.stack([found.nats, 0.5 * jnp.square(error / REWARD_SPREAD)], -1)
 
 
 def evidence(
