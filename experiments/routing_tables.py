@@ -42,10 +42,11 @@ def look_alikes() -> Table:
                     f"`{arm}`",
                     label,
                     "; ".join(str(figures["expert"]) for figures in own),
+                    "; ".join(str(figures["experts_opened"]) for figures in own),
                     "; ".join(f"{figures['steps_of_other_experts']:,}" for figures in own),
                     f"{statistics.fmean(figures['routing_accuracy'] for figures in own):.1%}",
                     *(cell(means(seeds, game, score), 1) for score in ("final", "blindfolded", "random")),
                 ]
             )
-    header = ["Arm", "Game", "Each seed's expert", "Each seed's stray steps", "Frames routed rightly"]
-    return [*header, "Final score", "Blindfolded", "Random play"], rows
+    header = ["Arm", "Game", "Each seed's expert", "Experts opened", "Stray steps"]
+    return [*header, "Frames routed rightly", "Final score", "Blindfolded", "Random play"], rows

@@ -113,7 +113,7 @@ def routes(pictures, models, first):
 
 def test_the_pictures_evidence_fades_by_half_a_frame_and_ends_with_an_episode():
     pictures, models = [[0, 80], [3, 0], [30, 0], [0, 1]], [[[0, 0]] * 2] * 4
-    assert routes(pictures, models, [1, 0, 0, 0]) == [0, 0, 0, 0]  # 3 to 40, 31.5 to 20, 15.75 to 11
+    assert routes(pictures, models, [1, 0, 0, 0]) == [0, 0, 1, 1]  # 3 to 40, 31.5 to 20, 15.75 to 11
     assert routes(pictures, models, [1, 1, 0, 1]) == [0, 1, 1, 0]
 
 
@@ -165,7 +165,10 @@ def test_no_episode_bears_on_the_next():
 def test_a_game_that_shares_an_earlier_ones_expert_is_not_rightly_routed():
     store = replay.empty(2, 1, 8, 2)
     memory = router.observe(router.blank(2, 10), store.rows.tokens[0], 1.0)
-    bank = experts.Bank({}, {}, (experts.Expert({}, {}, (), {}, memory, np.array([8, 8])),))
-    models = np.zeros((2, 8, 1, 2), np.float32)
+    used = experts.Expert({}, {}, (), {}, memory, np.array([8, 8]))
+    blank = used._replace(memory=router.blank(2, 10), played=np.zeros(2, int))
+    bank = experts.Bank({}, {}, (used, blank))
+    models = np.zeros((2, 8, 2, 2), np.float32)
     figures = routing.examine(bank, kinds.make(tiny()), store, models, np.random.default_rng(0))
     assert [(x["routing_accuracy"], x["frames_to_notice"]) for x in figures] == [(1, 1), (0, None)]
+    assert [x["experts_opened"] for x in figures] == [1, 1]

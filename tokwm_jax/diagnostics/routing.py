@@ -72,6 +72,7 @@ def examine(
         figures.append(
             {
                 "expert": own,
+                "experts_opened": int(begun.sum()),
                 "routing_accuracy": float((routed == own).mean()) if alone else 0.0,
                 "frames_to_notice": noticed,
                 "steps_of_other_experts": int(played[:, game].sum() - played[own, game]),
