@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tokwm_jax.runs.config import get_config
     from tokwm_jax.tokenizers.protocol import Tokenizer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Agent",
     "AgentState",
