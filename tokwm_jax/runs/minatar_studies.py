@@ -79,6 +79,12 @@ def plasticity() -> Study:
     return {"config": "quick", "seeds": SEEDS, "arms": arms, "overrides": overrides}
 
 
+def plasticity_paper() -> Study:
+    """What the paper's own networks forget of the first of two games, without its replay."""
+    arms: dict[str, dict[str, Any]] = {mode: {"adapt.mode": mode} for mode in ("lora", "heads", "full")}
+    return {"config": "paper_small", "seeds": SEEDS, "arms": arms, "overrides": {"adapt.games": "current"}}
+
+
 def look_alikes() -> Study:
     """A, B, A, where B looks the same as A. The mixture is told nothing."""
     arms = {

@@ -5,7 +5,14 @@ from typing import Any
 
 from tokwm_jax.envs.minatar import GAMES
 from tokwm_jax.runs.config import FIELDS
-from tokwm_jax.runs.minatar_studies import Study, baseline_search, look_alikes, minatar, plasticity
+from tokwm_jax.runs.minatar_studies import (
+    Study,
+    baseline_search,
+    look_alikes,
+    minatar,
+    plasticity,
+    plasticity_paper,
+)
 from tokwm_jax.runs.presets import LADDER, LITERAL
 
 BASELINES = ("impala", "ewc", "online_ewc", "progress_compress", "clear")
@@ -161,7 +168,7 @@ STUDIES: dict[str, Callable[[], Study]] = {
     study.__name__: study
     for study in (
         *(paper_small, ladder, imagination, probe),
-        *(minatar, baseline_search, plasticity, look_alikes),
+        *(minatar, baseline_search, plasticity, plasticity_paper, look_alikes),
         *(atari, atari_more, atari_three, tracks, paper, procgen),
     )
 }
