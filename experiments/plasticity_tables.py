@@ -13,26 +13,30 @@ MODES = ("lora", "heads", "full")
 LEARNED = 0.5  # of the way from random play to DQN
 
 
-def _model_loss(mode: str) -> tuple[list[float], list[float]]:
+def _of_the_model(study: str, mode: str, figure: str) -> tuple[list[float], list[float]]:
     """Each seed's mean over the old games: just after each was trained, and after the last game."""
     just_trained, final = [], []
-    for path in sorted(RESULTS.glob(f"{STUDY}/{mode}/seed*/forgetting.json")):
+    for path in sorted(RESULTS.glob(f"{study}/{mode}/seed*/forgetting.json")):
         *earlier, last = json.loads(path.read_text())["after"]
-        just_trained.append(statistics.fmean(each["games"][each["trained"]]["nats"] for each in earlier))
-        final.append(statistics.fmean(last["games"][each["trained"]]["nats"] for each in earlier))
+        just_trained.append(statistics.fmean(each["games"][each["trained"]][figure] for each in earlier))
+        final.append(statistics.fmean(last["games"][each["trained"]][figure] for each in earlier))
     return just_trained, final
 
 
-def forgetting() -> Table:
+def forgetting(study: str) -> Table:
     rows = []
     for mode in MODES:
-        loss = [cell(values, 1) for values in _model_loss(mode)]
-        seeds = summaries(STUDY, mode)
+        if not (RESULTS / study / mode).exists():
+            continue
+        loss = [cell(values, 1) for values in _of_the_model(study, mode, "nats")]
+        skill = [cell(values, 2) for values in _of_the_model(study, mode, "reward_skill")]
+        seeds = summaries(study, mode)
         old = seeds[0]["games"][:-1]
         score = [cell(normalised(seeds, stage, old), 2) for stage in ("just_trained", "final", "blindfolded")]
-        rows.append([f"`{mode}`", len(seeds), *loss, *score])
-    header = ["Model's loss, just trained", "At the end", "Policy's score, just trained", "At the end"]
-    return ["Arm", "Seeds", *header, "Blindfolded"], rows
+        rows.append(
+            [f"`{mode}`", len(seeds), *(" → ".join(pair) for pair in (loss, skill, score[:2])), score[2]]
+        )
+    return ["Arm", "Seeds", "Model's loss", "Model's reward skill", "Policy's score", "Blindfolded"], rows
 
 
 def steps_to_learn(run: runs.RunLogs) -> int | None:

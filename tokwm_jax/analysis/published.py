@@ -21,6 +21,7 @@ STUDIES = (
     "minatar",
     "paper_small",
     "plasticity",
+    "plasticity_paper",
     "probe",
     "tracks",
 )
