@@ -77,15 +77,15 @@ def route(
     be of another game.
     """
     evidence = jnp.where(first[:, None], 0, RECENT * before.evidence) + pictures
-    best_picture = jnp.where(begun, evidence, jnp.inf).min(1, keepdims=True)
-    alike = begun & (evidence <= TOLERANCE * best_picture)
+    of_the_begun = jnp.where(begun, evidence, jnp.inf)
+    alike = begun & (evidence <= TOLERANCE * of_the_begun.min(1, keepdims=True))
     rivals = alike & (alike.sum(1, keepdims=True) > 1)
 
     best_model = jnp.where(before.rivals[..., None], models, jnp.inf).min(1, keepdims=True)
     blame = jnp.where(before.rivals, jnp.clip(models - best_model - LEEWAY, 0, SHOCK).sum(-1), 0)
     misfit = jnp.where(first[:, None], 0, before.misfit + blame)
     # Twins tie on pictures, which favours the oldest.
-    favourite = jnp.where(begun, evidence, jnp.inf).argmin(1, keepdims=True)
+    favourite = of_the_begun.argmin(1, keepdims=True)
     handicap = LEAD * (jnp.arange(len(begun)) != favourite)
     return Standing(evidence, rivals, misfit), jnp.where(alike, misfit + handicap, jnp.inf).argmin(1)
 
